@@ -1,0 +1,23 @@
+"""The one error for wrong input, and the checks that many callers share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from numbers import Real
+
+
+class InputError(ValueError):
+    """Wrong input. The message says what was expected, what came, and what to do."""
+
+
+def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among `choices`, with the nearest one suggested."""
+    choices = list(choices)
+    guess = "".join(f" Did you mean {match!r}?" for match in get_close_matches(str(name), choices, n=1))
+    return InputError(f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(choices)}.")
+
+
+def whole_number(name: str, value: object, minimum: int = 1) -> int:
+    """`value` as an int. A float such as 1e6 is accepted."""
+    if isinstance(value, bool) or not isinstance(value, Real) or value % 1 != 0 or value < minimum:
+        raise InputError(f"{name} must be a whole number of at least {minimum:,}, but it is {value!r}.")
+    return int(value // 1)
