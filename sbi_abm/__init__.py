@@ -1,0 +1,51 @@
+"""Calibrate agent-based market models to real returns.
+
+Each name is imported on first use, so that `import sbi_abm` is instant and torch loads only when a network does.
+"""
+
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "errors": "InputError ModelError",
+    "kernels": "exp log tanh jit random_key uniform_pair normal_pair",
+    "kernels.lanes": "SlowStepWarning",
+    "models.priors": "Uniform LogUniform TruncatedNormal Share",
+    "models.model": "Model model step_model",
+    "moments.observed": "Observed",
+    "data": "read_returns read_assets",
+    "simulation.task": "Task",
+    "simulation.bank": "Bank simulate",
+    "inference.fit": "Fit",
+    "inference.abc": "fit_abc",
+    "inference.smc": "fit_smc",
+    "inference.msm": "fit_msm",
+    "inference.distance": "distance",
+    "inference.surrogate": "fit_surrogate",
+    "inference.methods": "fit",
+    "inference.neural.posterior": "Posterior",
+    "inference.neural.training": "train",
+    "inference.neural.checkpoint": "load",
+    "inference.neural.sequential": "fit_sequential",
+    "inference.neural.stepwise": "fit_stepwise",
+    "analysis.comparison": "compare",
+    "analysis.recovery": "recovery_study",
+    "analysis.checking": "check",
+    "analysis.ranking": "rank",
+    "reporting": "plots",
+    "reporting.page": "report",
+}
+_MODULES = {name: f"{__name__}.{module}" for module, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(__import__(_MODULES[name], fromlist=[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,4 +1,4 @@
-"""The one error for wrong input, and the checks that many callers share."""
+"""The errors for wrong input, and the checks that many callers share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -7,6 +7,10 @@ from numbers import Real
 
 class InputError(ValueError):
     """Wrong input. The message says what was expected, what came, and what to do."""
+
+
+class ModelError(InputError):
+    """A user's model or moment raised, did not compile, or returned the wrong shape."""
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:

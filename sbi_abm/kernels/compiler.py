@@ -1,0 +1,148 @@
+"""Compiles functions under their digest, so that neither the disk cache nor memory can serve an edited one stale.
+
+Numba's own cache watches one file and freezes callees at first use. Here each callee is rebuilt from its Python
+source, and a step's code is also moved to single precision and onto the vectorisable maths.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from types import FunctionType, ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import compiler, ir, ir_utils, types
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.dispatcher import Dispatcher
+from numba.core.imputils import impl_ret_borrowed
+from numba.core.untyped_passes import LiteralPropagationSubPipelinePass
+from numba.extending import intrinsic
+
+from sbi_abm.kernels import maths
+from sbi_abm.kernels.digest import digest, is_library_code
+from sbi_abm.kernels.jit import INLINE, SUMS
+
+VECTORISABLE: dict[Callable, Callable] = {math.pow: maths.power, np.power: maths.power} | {
+    getattr(library, name): getattr(maths, name)
+    for library in (math, np)
+    for name in ("exp", "log", "tanh", "expm1", "log1p")
+}
+_built: dict[tuple[str, str], Dispatcher] = {}
+
+
+def cached(template: Callable, **bindings: Any) -> Dispatcher:
+    """`template` compiled with `bindings` as its globals, and kept on disk where any cache folder is writable."""
+    return _build(_copy(template, bindings), "cached", SUMS)
+
+
+def fresh(function: Callable) -> Dispatcher:
+    """A numba function as its source, and that of its callees, reads now."""
+    options = {name: value for name, value in getattr(function, "targetoptions", SUMS).items() if name != "nopython"}
+    options |= {"nogil": True, "locals": getattr(function, "locals", {}), "pipeline_class": FreshCompiler}
+    return _build(function, "fresh", options)
+
+
+def single_precision(function: Callable) -> Dispatcher:
+    """A scalar function, written the natural way, made ready for a vector loop."""
+    return _build(function, "single", INLINE | {"pipeline_class": StepCompiler})
+
+
+def _copy(function: Any, bindings: dict[str, Any]) -> FunctionType:
+    source = getattr(function, "py_func", function)
+    # A cached function imports its module by name when it loads, and a user's file may not be importable.
+    scope = source.__globals__ | bindings | {"__name__": __name__}
+    return FunctionType(source.__code__, scope, source.__name__, source.__defaults__, source.__closure__)
+
+
+def _build(function: Callable, purpose: str, options: dict[str, Any]) -> Dispatcher:
+    key = (purpose, digest(function))
+    if key not in _built:
+        copy = _copy(function, {})
+        copy.__qualname__ = "_".join([copy.__name__.strip("<>"), *key])  # names the cache file and the symbol
+        _built[key] = numba.njit(**options)(copy)
+        if purpose == "cached":
+            with suppress(RuntimeError):  # raised when there is nowhere to write
+                _built[key].enable_caching()
+    return _built[key]
+
+
+@intrinsic
+def _narrow(typing_context: Any, value: types.Type) -> tuple:
+    """float64 to float32, and anything else unchanged. LLVM then folds the arithmetic before it to float32."""
+    target = types.float32 if value == types.float64 else value
+
+    def generate(context: Any, builder: Any, signature: Any, args: list) -> Any:
+        return impl_ret_borrowed(context, builder, target, context.cast(builder, args[0], value, target))
+
+    return target(value), generate
+
+
+def _constant(function_ir: ir.FunctionIR, node: Any) -> Any:
+    """The object behind a global, a constant or a module's attribute; otherwise None."""
+    if isinstance(node, ir.Global | ir.FreeVar | ir.Const):
+        return node.value
+    if isinstance(node, ir.Expr) and node.op == "getattr":
+        owner = _constant(function_ir, ir_utils.guard(ir_utils.get_definition, function_ir, node.value))
+        return getattr(owner, node.attr, None) if isinstance(owner, ModuleType) else None
+    return None
+
+
+@register_pass(mutates_CFG=False, analysis_only=False)
+class Rewrite(FunctionPass):
+    """Points every call at a rebuilt callee and, in a step, keeps all arithmetic in single precision."""
+
+    _name = "sbi_abm_rewrite"
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def run_pass(self, state: Any) -> bool:
+        in_step = isinstance(state.pipeline, StepCompiler)
+        for block in state.func_ir.blocks.values():
+            statements, block.body = block.body, []
+            for statement in statements:
+                if isinstance(statement, ir.Assign):
+                    statement.value = self._rewritten(statement.value, state.func_ir, block, in_step)
+                block.append(statement)
+        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        return True
+
+    def _rewritten(self, node: Any, function_ir: ir.FunctionIR, block: ir.Block, in_step: bool) -> Any:
+        def named(value: Any) -> ir.Var:
+            variable = block.scope.make_temp(node.loc)
+            block.append(ir.Assign(value, variable, node.loc))
+            return variable
+
+        def call(function: Callable, *arguments: ir.Var) -> ir.Expr:
+            return ir.Expr.call(named(ir.Global("function", function, node.loc)), arguments, (), node.loc)
+
+        constant = _constant(function_ir, node)
+        is_helper = isinstance(constant, Dispatcher) or (in_step and isinstance(constant, FunctionType))
+        if is_helper and not is_library_code(constant):
+            return ir.Global("helper", single_precision(constant) if in_step else fresh(constant), node.loc)
+        if not in_step:
+            return node
+        if callable(constant) and constant in VECTORISABLE:
+            return ir.Global("maths", VECTORISABLE[constant], node.loc)
+        if isinstance(constant, float):
+            return ir.Const(np.float32(constant), node.loc)
+        operation = node.op if isinstance(node, ir.Expr) else None
+        if operation in ("binop", "inplace_binop") and node.fn in (operator.pow, operator.ipow):
+            exponent = _constant(function_ir, ir_utils.guard(ir_utils.get_definition, function_ir, node.rhs))
+            if not isinstance(exponent, int):
+                return call(maths.power, node.lhs, node.rhs)
+        return call(_narrow, named(node)) if operation in ("binop", "inplace_binop", "call") else node
+
+
+class FreshCompiler(compiler.CompilerBase):
+    def define_pipelines(self) -> list:
+        passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        passes.add_pass_after(Rewrite, LiteralPropagationSubPipelinePass)
+        passes.finalize()
+        return [passes]
+
+
+class StepCompiler(FreshCompiler):
+    """Tells `Rewrite` that it is looking at a step."""

@@ -1,0 +1,1 @@
+"""Priors, the two decorators, and one file for each built-in model."""

@@ -1,0 +1,90 @@
+"""The default model: 1,000 individual agents of three kinds move one log price.
+
+Momentum traders chase recent moves, fundamentalists trade towards value, and noise traders trade at random but grow
+excited when speculative order flow is one-sided; the more of them are excited, the more all of them stake. The
+numbered comments are the lines of the day in docs/models.md.
+"""
+
+import numpy as np
+
+from sbi_abm.kernels import exp, jit, random_key, uniform_pair
+from sbi_abm.models.model import model
+from sbi_abm.models.priors import LogUniform, Uniform
+
+f32 = np.float32
+AGENTS = 1000
+FUNDAMENTALISTS = AGENTS // 4
+
+
+@jit
+def _group(size: int, fastest: float, slowest: float, lowest: float, highest: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each agent's rate and threshold. Idle agents, who never cross theirs, pad the group to whole vectors."""
+    padded = -(-size // 64) * 64
+    rate, threshold = np.zeros(padded, f32), np.zeros(padded, f32)
+    for i in range(padded):
+        rate[i] = fastest * (slowest / fastest) ** ((i + 0.5) / size) if i < size else 1.0
+        threshold[i] = lowest + (highest - lowest) * (0.6180339887 * (i + 0.5) % 1) if i < size else np.inf
+    return rate, threshold
+
+
+@model(
+    burn_in=500,
+    p_mom=Uniform(0.05, 0.35, default=0.25, meaning="share of momentum traders"),
+    alpha_mom=Uniform(0, 1.5, default=0.8, meaning="how hard they chase"),
+    kappa_fund=LogUniform(0.005, 0.5, default=0.05, meaning="fundamentalists' reversion speed"),
+    sigma_noise=LogUniform(0.15, 3, default=0.7, meaning="scale of random order flow, percent"),
+    interaction=Uniform(0, 0.9, default=0.65, meaning="feedback from excitement to stakes"),
+    memory=LogUniform(30, 3000, default=300, meaning="longest attention span, days"),
+    herding=LogUniform(0.02, 0.35, default=0.1, meaning="same-day reaction to the crowd"),
+)
+@jit
+def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+    """Momentum traders, fundamentalists and excitable noise traders: 1,000 individual agents."""
+    p_mom, alpha_mom, kappa_fund, sigma, interaction, memory, herding = theta
+    chasers = round(p_mom * AGENTS)
+    noise_traders = AGENTS - FUNDAMENTALISTS - chasers
+    if chasers < 0 or noise_traders < 1:
+        raise ValueError("p_mom must be at least 0 and below 0.75")
+    trend_rate, trend_threshold = _group(chasers, 1.0, 1 / 3, 0.0, 2 * sigma)
+    learning_rate, value_threshold = _group(FUNDAMENTALISTS, 1.0, 1 / 5, 0.0, 2 * sigma)
+    attention_rate, attention_threshold = _group(noise_traders, 1 / 30, 1 / memory, -5.0, 5.0)
+
+    # Gaps stand in for price levels, which would outgrow single precision.
+    trend, lag_behind_value = np.zeros(len(trend_rate), f32), np.zeros(len(learning_rate), f32)
+    attention, sensitivity = np.zeros(len(attention_rate), f32), np.zeros(len(attention_rate), f32)
+    key, shared_attention, whims = random_key(rng), rng.standard_normal(), f32(0)
+    for i in range(noise_traders):
+        attention[i] = shared_attention
+        sensitivity[i] = np.sqrt(attention_rate[i] * (2 - attention_rate[i]))
+        whims += uniform_pair(key, i)[1]
+    returns = np.zeros(length, f32)
+    r, value_less_price, stake = f32(0), f32(0), f32(sigma)
+
+    for day in range(length):
+        news = f32(sigma * rng.standard_normal())  # 1
+        value_less_price += news
+        chasing, reverting = f32(0), f32(0)
+        for i in range(len(trend)):  # 2, 3
+            m = trend[i] + trend_rate[i] * (r - trend[i])
+            trend[i] = m
+            chasing += m if abs(m) > trend_threshold[i] else f32(0)
+        for i in range(len(lag_behind_value)):  # 4, 5
+            lag = (f32(1) - learning_rate[i]) * (lag_behind_value[i] + news)
+            lag_behind_value[i] = lag
+            reverting += value_less_price - lag if abs(value_less_price - lag) > value_threshold[i] else f32(0)
+        momentum = f32(alpha_mom / AGENTS) * chasing
+        z = f32(np.sqrt(3 / noise_traders)) * whims  # 6
+        surprise = (min((z + momentum / stake) ** 2, f32(16)) - f32(1)) * f32(0.5**0.5)  # 7
+
+        # One hash gives a noise trader today's attention shock and tomorrow's whim, so 6, 8 and 9 share a pass.
+        key, crowd, excited, whims = random_key(rng), f32(herding) * surprise, f32(0), f32(0)
+        for i in range(len(attention)):
+            shock, whim = uniform_pair(key, i)
+            excited += f32(1) if attention[i] + crowd > attention_threshold[i] else f32(0)  # 8
+            attention[i] = (f32(1) - attention_rate[i]) * attention[i] + sensitivity[i] * (surprise + shock)  # 9
+            whims += whim if sensitivity[i] > f32(0) else f32(0)
+        stake = f32(sigma) * exp(f32(8 * interaction) * (excited / f32(noise_traders) - f32(0.5)))  # 10
+        r = stake * z + momentum + f32(kappa_fund / FUNDAMENTALISTS) * reverting  # 11
+        value_less_price -= r
+        returns[day] = r
+    return returns

@@ -1,0 +1,87 @@
+"""From a name to a model: a built-in's name, "file.py:name" or "package.module:name"."""
+
+import importlib
+import sys
+import sysconfig
+from pathlib import Path
+from types import ModuleType
+
+from sbi_abm.errors import InputError, ModelError, unknown
+from sbi_abm.models.alfarano_lux_wagner import alfarano_lux_wagner
+from sbi_abm.models.brock_hommes import brock_hommes
+from sbi_abm.models.franke_westerhoff import franke_westerhoff, franke_westerhoff_wp
+from sbi_abm.models.garch import garch
+from sbi_abm.models.market import market
+from sbi_abm.models.model import Model
+
+BUILT_IN = {
+    model.name: model
+    for model in (market, franke_westerhoff, franke_westerhoff_wp, brock_hommes, alfarano_lux_wagner, garch)
+}
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def find_model(name: str | Model) -> Model:
+    if isinstance(name, Model):
+        return name
+    if not isinstance(name, str):
+        raise InputError(f"Expected a model or its name, but got {name!r}. Decorate a function with @sa.model.")
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    if ":" not in name and not name.endswith(".py"):
+        raise unknown("model", name, [*BUILT_IN, "file.py:name"])
+    source, _, attribute = (name, "", "") if name.endswith(".py") else name.rpartition(":")
+    models = {key: value for key, value in load_source(source).items() if isinstance(value, Model)}
+    if not models:
+        raise InputError(f"{source} defines no model. Decorate a function in it with @sa.model or @sa.step_model.")
+    if not attribute and len(models) == 1:
+        return models.popitem()[1]
+    if attribute not in models:
+        raise unknown(f"model in {source}:", attribute, models)
+    return models[attribute]
+
+
+def load_source(source: str) -> dict:
+    """What a user's file or module defines."""
+    if source.endswith(".py") and not Path(source).is_file():
+        raise InputError(f"There is no file {source!r}. Give its path from the working directory.")
+    try:
+        return _run_file(Path(source).resolve()) if source.endswith(".py") else vars(importlib.import_module(source))
+    except InputError:
+        raise
+    except Exception as error:
+        raise ModelError(f"Loading {source} raised {type(error).__name__}: {error}") from error
+
+
+def local_modules() -> list[ModuleType]:
+    """The loaded modules that are a user's own source files, and so may be edited or missing on another machine."""
+    return [
+        module
+        for name, module in list(sys.modules.items())
+        if isinstance(module, ModuleType)
+        and str(file := vars(module).get("__file__")).endswith(".py")
+        and not (str(file).startswith(_INSTALLED) or "site-packages" in str(file))
+        and name == module.__name__
+        and name.partition(".")[0] not in ("sbi_abm", "__main__")
+    ]
+
+
+_imported_by_files: set[str] = set()
+
+
+def _run_file(path: Path) -> dict:
+    """Runs the file, and the neighbours that it imports, afresh and without leaving bytecode beside them."""
+    for name in _imported_by_files:
+        sys.modules.pop(name, None)
+    before, bytecode = set(sys.modules), sys.dont_write_bytecode
+    scope = {"__name__": path.stem, "__file__": str(path)}
+    sys.path.insert(0, str(path.parent))
+    sys.dont_write_bytecode = True
+    importlib.invalidate_caches()
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), scope)
+    finally:
+        sys.path.remove(str(path.parent))
+        sys.dont_write_bytecode = bytecode
+        _imported_by_files.update({module.__name__ for module in local_modules()} - before)
+    return scope

@@ -1,0 +1,150 @@
+"""The one pipeline from series to moments."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.errors import InputError, ModelError, unknown
+from sbi_abm.kernels.compiler import cached
+from sbi_abm.moments import statistics
+from sbi_abm.moments.catalogue import SETS, define
+
+MomentsLike = str | Callable | Iterable[str | Callable] | Mapping[str, Callable]
+
+
+@cache
+def _measure() -> Callable:
+    return cached(statistics.measure)
+
+
+class Moments:
+    """An ordered set of moments. Call it on one series for a Series, or on an array (n, length) for a DataFrame."""
+
+    def __init__(self, chosen: "MomentsLike | Moments") -> None:
+        entries = list(_entries(chosen))
+        self.names = tuple(name for name, _ in entries)
+        if not entries:
+            raise InputError(f"No moments were chosen. Name some, or one of the sets {', '.join(SETS)}.")
+        if twice := [name for i, name in enumerate(self.names) if name in self.names[:i]]:
+            raise InputError(f"The moment {twice[0]!r} is listed twice. List it once, and name your own functions apart.")
+        self.functions = {name: function for name, function in entries if function is not None}
+        self.definitions = {name: define(name) for name, function in entries if function is None}
+        self.shortest = max((one.shortest for one in self.definitions.values()), default=2)
+        self._plan = np.array([one.plan for one in self.definitions.values()], np.int64).reshape(-1, 4)
+        self._built_in = [self.names.index(name) for name in self.definitions]
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Any:
+        return iter(self.names)
+
+    def __repr__(self) -> str:
+        return f"Moments({', '.join(self.names)})"
+
+    def __call__(self, series: Any) -> Any:
+        values = as_numbers(series)
+        if isinstance(series, pd.DataFrame):  # a column for each series, as pandas users hold them
+            values = values.T
+        if values.ndim not in (1, 2):
+            raise InputError(f"Expected one series or an array (n, length), but got shape {values.shape}.")
+        self.check_length(values.shape[-1])
+        if values.ndim == 2:
+            index = series.columns if isinstance(series, pd.DataFrame) else None
+            return pd.DataFrame(self.compute(values), index=index, columns=self.names)
+        _check_series(values, getattr(series, "index", None) if isinstance(series, pd.Series) else None)
+        return pd.Series(self.compute(values[None])[0], index=self.names, name=getattr(series, "name", None))
+
+    def compute(self, paths: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
+        """An array (n, moments), unchecked. A path that is not finite up to its length gives NaNs."""
+        lengths = np.full(len(paths), paths.shape[1]) if lengths is None else lengths
+        moments, measured = np.empty((len(paths), len(self))), np.empty((len(paths), len(self._plan)))
+        with np.errstate(all="ignore"):
+            single = np.require(paths, np.float32, ["C", "W"])
+            _measure()(single, np.require(lengths, np.int64, ["C", "W"]), self._plan, measured)
+            moments[:, self._built_in] = measured
+            for name, function in self.functions.items():
+                values = [_apply(name, function, path[:n]) for path, n in zip(single, lengths, strict=True)]
+                moments[:, self.names.index(name)] = values
+        return moments
+
+    def meaning(self, name: str) -> str:
+        if name in self.functions:
+            return (self.functions[name].__doc__ or "").strip().partition("\n")[0]
+        return self.definitions[name].meaning
+
+    @property
+    def dimensions(self) -> np.ndarray:
+        """Above zero for the moments that measure the scale of the series: the power of its unit."""
+        return np.array([self.definitions[name].dimension if name in self.definitions else 0 for name in self.names])
+
+    def check_length(self, length: int) -> None:
+        if length < self.shortest:
+            demanding = [name for name, one in self.definitions.items() if one.shortest > length]
+            raise InputError(
+                f"A series of {length:,} values is too short: these moments need {self.shortest:,}. "
+                f"Use a longer series, or moments other than {', '.join(demanding[:6])}."
+            )
+
+    def mask(self, without: Iterable[str] | str = ()) -> np.ndarray:
+        """True for each moment that is not among `without`."""
+        without = [without] if isinstance(without, str) else list(without or ())
+        for name in without:
+            if name not in self.names:
+                raise unknown("moment to leave out", name, self.names)
+        if set(without) == set(self.names):
+            raise InputError("Every moment was left out. Keep at least one.")
+        return np.array([name not in without for name in self.names])
+
+    def plus(self, names: Iterable[str]) -> "Moments":
+        """These moments, followed by those of `names` that are not yet among them."""
+        return Moments([self, *(name for name in dict.fromkeys(names) if name not in self.names)])  # type: ignore[list-item]
+
+
+def _entries(chosen: Any) -> Iterable[tuple[str, Callable | None]]:
+    if isinstance(chosen, Moments):
+        yield from ((name, chosen.functions.get(name)) for name in chosen.names)
+    elif isinstance(chosen, str):
+        yield from ((name, None) for name in SETS.get(chosen, [chosen]))
+    elif isinstance(chosen, Mapping):
+        yield from chosen.items()
+    elif callable(chosen):
+        yield getattr(chosen, "__name__", repr(chosen)), chosen
+    elif isinstance(chosen, Iterable):
+        for item in chosen:
+            yield from _entries(item)
+    else:
+        raise InputError(f"A moment is a name or a function of the series, but got {chosen!r}.")
+
+
+def _apply(name: str, function: Callable, path: np.ndarray) -> float:
+    if not np.isfinite(path).all():
+        return np.nan
+    try:
+        return float(function(path.astype(float)))
+    except InputError:
+        raise
+    except Exception as error:
+        message = f"The moment {name!r} must turn a series into one number, but raised {type(error).__name__}: {error}"
+        raise ModelError(message) from error
+
+
+def as_numbers(series: Any) -> np.ndarray:
+    try:
+        return series if getattr(series, "dtype", None) == np.float32 and series.ndim == 2 else np.asarray(series, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Expected numbers, but {error}. To read a file, use sa.read_returns.") from error
+
+
+def _check_series(values: np.ndarray, index: pd.Index | None) -> None:
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        where = f"position {bad[0]}" if index is None else index[bad[0]]
+        raise InputError(
+            f"The series has {len(bad):,} NaN or infinite values, the first at {where}. "
+            "Drop them, or read the prices with sa.read_returns, which bridges gaps."
+        )
+    if values.var() <= statistics.RESOLUTION * values.mean() ** 2:
+        raise InputError("The series is constant, or varies only beyond its sixth digit. Check the column chosen.")

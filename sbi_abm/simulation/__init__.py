@@ -1,0 +1,1 @@
+"""Tasks and banks: the only home of seeding, threads, processes and Dask."""

@@ -1,0 +1,107 @@
+"""Sealed records, the stuff of checkpoints, banks and saved fits: a JSON header and arrays, as checksummed safetensors.
+
+The layout is in docs/formats.md. Nothing here unpickles, imports or evaluates what a file holds.
+"""
+
+import hashlib
+import json
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from sbi_abm.errors import InputError
+
+FORMAT_VERSION = 1
+PathLike = str | os.PathLike
+Arrays = dict[str, np.ndarray]
+
+
+def seal(kind: str, header: dict, arrays: Arrays) -> bytes:
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    text = json.dumps({"kind": kind, "version": FORMAT_VERSION, **header})
+    return safetensors.numpy.save(arrays, {"header": text, "sha256": _checksum(text, arrays)})
+
+
+def unseal(kind: str, data: bytes) -> tuple[dict, Arrays]:
+    """Call it within `reading`, which turns every sign of damage into a plain error."""
+    arrays = safetensors.numpy.load(data)
+    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+    if _checksum(metadata["header"], arrays) != metadata["sha256"]:
+        raise ValueError("its checksum does not match")
+    header = json.loads(metadata["header"])
+    if header["kind"] != kind:
+        raise ValueError(f"it holds a {header['kind']}")
+    if header["version"] > FORMAT_VERSION:
+        raise InputError(
+            f"This {kind} has format version {header['version']}, newer than this release's {FORMAT_VERSION}. "
+            "Upgrade sbi_abm to open it."
+        )
+    return header, arrays
+
+
+def _checksum(header: str, arrays: Arrays) -> str:
+    digest = hashlib.sha256(header.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {list(array.shape)}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
+def within(prefix: str, arrays: Arrays) -> Arrays:
+    """The arrays stored under "prefix/", by the rest of their names."""
+    return {name.removeprefix(f"{prefix}/"): array for name, array in arrays.items() if name.startswith(f"{prefix}/")}
+
+
+def under(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}/{name}": array for name, array in arrays.items()}
+
+
+DAMAGE = (SafetensorError, ValueError, LookupError, TypeError, AttributeError, RuntimeError)
+
+
+@contextmanager
+def reading(kind: str, path: PathLike) -> Iterator[BinaryIO]:
+    try:
+        with open(path, "rb") as file:
+            yield file
+    except InputError:
+        raise
+    except OSError as error:
+        raise InputError(f"Cannot read the {kind} {os.fspath(path)!r}: {error.strerror}.") from error
+    except DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{os.fspath(path)!r} is damaged, or is not an sbi_abm {kind} ({cause}). Restore it, or make it again."
+        ) from error
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is whole."""
+    target = writable(path)
+    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def writable(path: PathLike) -> Path:
+    """`path`, refused at once if long work could not be saved there."""
+    target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise InputError(f"Cannot write {os.fspath(path)!r}: it is not an ordinary file. Give a file name.")
+    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
+        raise InputError(f"Cannot write {os.fspath(path)!r}: its folder is missing or read-only. Choose another.")
+    return target
