@@ -1,0 +1,74 @@
+"""What a column's name says it holds."""
+
+import re
+import unicodedata
+from functools import lru_cache
+from typing import NamedTuple
+
+# Whole words, in lower case and without accents. A name takes the first field that it matches.
+FIELDS = {
+    "other": (
+        "open|opening|high|low|volume|vol|turnover|trades|dividends?|splits?|capital gains|market cap|openint|shrout"
+        "|prev|previous|erster|eroffnung|hoch|tief|volumen|umsatz|stucke|otwarcie|najwyzszy|najnizszy|wolumen"
+        "|ouverture|apertura|abertura|maximo|minimo|massimo|开盘价?|最高价?|最低价?|成交量"
+    ),
+    "adjusted": "adj(?:usted)? ?(?:close|closing|price)|close ?adj(?:usted)?|adjusted",
+    "total return": "total ?returns?(?: index)?|tot return index(?: gross dvds)?|dlyret|mthret|vwretd",
+    "return": "(?:(?:log|simple|daily|pct) ?)?(?:returns?|ret)|retx|ewretd|sprtrn|(?:pct )?change|chg|rendite",
+    "close": (
+        "close last|close|closing|schlusskurs|schluss|zamkniecie|cloture|cierre|chiusura|fechamento|slotkoers"
+        "|收盘价?|終値|종가"
+    ),
+    "last": "px last|last|settle|settlement|zuletzt|letzter|dernier|ultimo|ostatnio",
+    "price": "prices?|prc|dlyprc|mthprc|prccd|nav|kurs|preis|prix|cours|precio|preco|prezzo",
+}
+PREFERENCE = ("adjusted", "total return", "close", "last", "price", "return")
+DATE = (
+    r"(?:\w+ )?(?:date|datetime|timestamp)(?: \w+)?|(?:open |local |gmt )?time(?: utc| period)?"
+    r"|dates|datum|data|fecha|datadate|(?:dly|mth)?caldt|unix|epoch|dtyyyymmdd|yyyymm(?:dd)?|日期|日付"
+)
+STEP = "t|step|tick|period|day|week|month|year|index|obs|iteration"
+IDENTIFIERS = ("permno", "gvkey", "isin", "ticker", "symbol", "tic", "ric", "cusip", "ts code", "asset")
+
+
+class Heading(NamedTuple):
+    field: str  # a key of FIELDS, or "" for a name such as a ticker
+    asset: str  # the rest of the name: "SPY" in "SPY.Close"
+
+
+def _fold(name: str) -> str:
+    """Lower case, with no accents and spaces for punctuation, letter for letter."""
+    letters = (unicodedata.normalize("NFD", c)[0].lower()[0] if c < "\u0250" else c for c in name)
+    return re.sub(r"[\W_]", " ", "".join(letters))
+
+
+def words(name: str) -> str:
+    return " ".join(_fold(name).split())
+
+
+@lru_cache(maxsize=1 << 15)
+def parse_heading(name: str) -> Heading:
+    name = re.sub(r"(?<=[a-z])(?=Close|Open|High|Low|Price|Return|Volume)|\s+", " ", name)
+    folded = _fold(name)
+    for field, pattern in FIELDS.items():
+        if match := re.search(rf"\b(?:{pattern.replace(' ', ' +')})(?: +price)?\b", folded):
+            rest = name[: match.start()] + name[match.end() :]
+            word = name[match.start() : match.end()]
+            if word.isupper() and not name.isupper() and (other := parse_heading(rest)).field and not other.asset:
+                return Heading(other.field, word)  # a ticker that is a word too, as in "Close LOW"
+            return Heading(field, re.sub(r"^\d\. ", "", rest).strip(" ._-:/*%<>()[]'\","))
+    return Heading("", name)
+
+
+def names_dates(name: str) -> bool:
+    return bool(re.fullmatch(DATE, words(name)))
+
+
+def names_steps(name: str) -> bool:
+    return bool(re.fullmatch(STEP, words(name))) and name != "T"  # T is a ticker
+
+
+def is_known(name: str) -> bool:
+    """Whether the name is one that headers hold, with nothing around it: a title may speak of prices too."""
+    field, rest = parse_heading(name)
+    return names_dates(name) or bool(field and not rest)
