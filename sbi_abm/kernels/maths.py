@@ -21,7 +21,9 @@ TINY = np.finfo(f32).tiny
 
 def _reinterpret(source: types.Type, target: types.Type) -> Any:
     def define(typing_context: Any, value: types.Type) -> tuple:
-        return target(source), lambda context, builder, _, args: builder.bitcast(args[0], context.get_value_type(target))
+        return target(source), lambda context, builder, _, args: builder.bitcast(
+            args[0], context.get_value_type(target)
+        )
 
     return intrinsic(define)
 

@@ -37,7 +37,9 @@ class Model:
         if self.observes not in OBSERVABLES:
             raise unknown("value of observes", self.observes, OBSERVABLES)
         if not self.prior:
-            raise InputError(f"The prior of {self.name!r} is empty. Declare its parameters, as in phi=sa.Uniform(0, 1).")
+            raise InputError(
+                f"The prior of {self.name!r} is empty. Declare its parameters, as in phi=sa.Uniform(0, 1)."
+            )
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
@@ -117,7 +119,9 @@ class StepModel(Model):
             tiles = np.array([-(-len(keys) // lanes.TILE), -(-lengths.max() // lanes.TILE) | 1])
             paths = np.empty(tiles * lanes.TILE, np.float32)
             try:
-                run(np.ascontiguousarray(theta), np.array(self.initial), np.ascontiguousarray(keys), self.burn_in, paths)
+                run(
+                    np.ascontiguousarray(theta), np.array(self.initial), np.ascontiguousarray(keys), self.burn_in, paths
+                )
             except Exception as error:
                 if len(keys) == 1:
                     raise self._failure(f"raised {type(error).__name__}: {error}", theta[0]) from error

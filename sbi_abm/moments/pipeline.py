@@ -29,7 +29,9 @@ class Moments:
         if not entries:
             raise InputError(f"No moments were chosen. Name some, or one of the sets {', '.join(SETS)}.")
         if twice := [name for i, name in enumerate(self.names) if name in self.names[:i]]:
-            raise InputError(f"The moment {twice[0]!r} is listed twice. List it once, and name your own functions apart.")
+            raise InputError(
+                f"The moment {twice[0]!r} is listed twice. List it once, and name your own functions apart."
+            )
         self.functions = {name: function for name, function in entries if function is not None}
         self.definitions = {name: define(name) for name, function in entries if function is None}
         self.shortest = max((one.shortest for one in self.definitions.values()), default=2)
@@ -134,9 +136,23 @@ def _apply(name: str, function: Callable, path: np.ndarray) -> float:
 
 def as_numbers(series: Any) -> np.ndarray:
     try:
-        return series if getattr(series, "dtype", None) == np.float32 and series.ndim == 2 else np.asarray(series, float)
+        return (
+            series if getattr(series, "dtype", None) == np.float32 and series.ndim == 2 else np.asarray(series, float)
+        )
     except (TypeError, ValueError) as error:
         raise InputError(f"Expected numbers, but {error}. To read a file, use sa.read_returns.") from error
+
+
+def as_table(what: str, table: Any, names: list[str]) -> np.ndarray:
+    """A new array (rows, names), from columns by name where they have names and otherwise by position."""
+    if isinstance(table, pd.DataFrame | pd.Series | dict):
+        if missing := [name for name in names if name not in table]:
+            raise InputError(f"{what} lacks {', '.join(missing)}. Give every one of {', '.join(names)}.")
+        table = np.column_stack([as_numbers(table[name]) for name in names])
+    values = np.array(as_numbers(table), float, ndmin=2)
+    if values.shape[1:] != (len(names),) or not len(values):
+        raise InputError(f"{what} needs a column for each of {', '.join(names)}, but has shape {values.shape}.")
+    return values
 
 
 def _check_series(values: np.ndarray, index: pd.Index | None) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.models.model import Model
-from sbi_abm.moments.pipeline import MomentsLike, as_numbers
+from sbi_abm.moments.pipeline import MomentsLike, as_numbers, as_table
 from sbi_abm.progress import progress
 from sbi_abm.simulation import bank_file, seeding
 from sbi_abm.simulation.fingerprint import MOST_REPEATS, check_fingerprint, take_fingerprint
@@ -38,7 +38,9 @@ class Bank:
         return len(self.lengths)
 
     def __repr__(self) -> str:
-        return f"Bank({self.task.model.name!r}, {len(self):,} rows, {self.n_failed:,} failed, length={self.task.length})"
+        return (
+            f"Bank({self.task.model.name!r}, {len(self):,} rows, {self.n_failed:,} failed, length={self.task.length})"
+        )
 
     @property
     def failed(self) -> np.ndarray:
@@ -52,7 +54,7 @@ class Bank:
     def take(self, rows: np.ndarray | slice) -> "Bank":
         """Some of the rows. Only the first n of a bank can be extended."""
         leading = isinstance(rows, slice) and not rows.start and not rows.step
-        chosen = {name: array[rows] for name, array in self._arrays().items()}
+        chosen = {name: array[rows] for name, array in self.arrays().items()}
         return _bank(self.task, chosen, self.seed if leading else None, self.fingerprint, self.stream)
 
     def extend(self, n: int, *, threads: int | None = None, client: Any = None) -> "Bank":
@@ -61,10 +63,14 @@ class Bank:
             raise InputError("This bank's rows do not come from this release's `simulate`, so it cannot be extended.")
         check_fingerprint(self.task, self.fingerprint, threads=threads, client=client)
         runner = Runner(self.task, whole_number("n", n), threads, client)
-        return replace(draw_bank(runner, len(self) + runner.left, self.seed, "bank", self._arrays()), fingerprint=self.fingerprint)
+        return replace(
+            draw_bank(runner, len(self) + runner.left, self.seed, "bank", self.arrays()), fingerprint=self.fingerprint
+        )
 
     def save(self, path: PathLike) -> None:
-        bank_file.save(path, bank_file.Contents(_header(self.task, self.seed, self.stream), self.fingerprint, self._arrays()))
+        bank_file.save(
+            path, bank_file.Contents(_header(self.task, self.seed, self.stream), self.fingerprint, self.arrays())
+        )
 
     @classmethod
     def load(cls, path: PathLike, *, model: str | Model | None = None, moments: MomentsLike | None = None) -> "Bank":
@@ -75,11 +81,13 @@ class Bank:
         return _bank(task, stored.rows, stored.header["seed"], stored.fingerprint, stored.header["stream"])
 
     @classmethod
-    def from_arrays(cls, task: Task, theta: Any, *, paths: Any = None, moments: Any = None, lengths: Any = None) -> "Bank":
+    def from_arrays(
+        cls, task: Task, theta: Any, *, paths: Any = None, moments: Any = None, lengths: Any = None
+    ) -> "Bank":
         """Simulations made elsewhere, as `paths` or as their `moments`. `theta` must be draws from the task's prior."""
         if (paths is None) == (moments is None):
             raise InputError("Give either paths= or moments=, with a row for each row of theta.")
-        theta = _columns("theta", theta, list(task.prior))
+        theta = as_table("theta", theta, list(task.prior))
         if paths is not None:
             paths = [as_numbers(path) for path in (paths.to_numpy() if isinstance(paths, pd.DataFrame) else paths)]
             if any(path.ndim != 1 for path in paths):
@@ -89,18 +97,20 @@ class Bank:
             raise InputError("The task has a range of lengths, so give each row's with lengths=.")
         lengths = np.atleast_1d(task.lengths[0] if lengths is None else lengths).astype(np.int32)
         if not ((task.lengths[0] <= lengths) & (lengths <= task.lengths[1])).all():
-            raise InputError(f"The rows have lengths {lengths.min()}..{lengths.max()}, but the task's is {task.length}.")
+            raise InputError(
+                f"The rows have lengths {lengths.min()}..{lengths.max()}, but the task's is {task.length}."
+            )
         if paths is not None:
             moments = [task.moments.compute(path[None])[0] for path in paths]
         with np.errstate(over="ignore"):
-            moments = _columns("moments", moments, list(task.moments.names)).astype(np.float32)
+            moments = as_table("moments", moments, list(task.moments.names)).astype(np.float32)
         if len(moments) != len(theta) or len(lengths) not in (1, len(theta)):
             raise InputError(f"theta has {len(theta):,} rows, but the simulations or their lengths do not.")
         _check_drawn_from_prior(task, theta)
         moments[~np.isfinite(moments).all(axis=1)] = np.nan
         return _bank(task, {"theta": theta, "moments": moments, "lengths": np.resize(lengths, len(theta))})
 
-    def _arrays(self) -> Arrays:
+    def arrays(self) -> Arrays:
         return {"theta": self.theta.to_numpy(), "moments": self.moments.to_numpy(), "lengths": self.lengths}
 
 
@@ -135,7 +145,9 @@ def simulate(
     return replace(bank, fingerprint=fingerprint)
 
 
-def draw_bank(runner: Runner, n: int, seed: int, purpose: str, earlier: Arrays | None = None, record: Any = None) -> Bank:
+def draw_bank(
+    runner: Runner, n: int, seed: int, purpose: str, earlier: Arrays | None = None, record: Any = None
+) -> Bank:
     """`n` rows from the prior in the stream of `purpose`, going on from `earlier`; `record` sees each new chunk."""
     task, done = runner.task, min(n, len(earlier["lengths"]) if earlier else 0)
     runner.require_memory(n, bank_file.row_bytes(len(task.prior), len(task.moments)))
@@ -179,17 +191,6 @@ def _bank(
 
 def _header(task: Task, seed: int | None, stream: int) -> dict:
     return {"task": task.to_record(), "seed": seed, "stream": stream}
-
-
-def _columns(what: str, table: Any, names: list[str]) -> np.ndarray:
-    if isinstance(table, pd.DataFrame | dict):
-        if missing := [name for name in names if name not in table]:
-            raise InputError(f"{what} lacks the columns {', '.join(missing)}.")
-        table = pd.DataFrame(table)[names]
-    values = np.array(as_numbers(table), float)
-    if values.ndim != 2 or values.shape[1] != len(names) or not len(values):
-        raise InputError(f"{what} needs a column for each of {', '.join(names)}, but has shape {values.shape}.")
-    return values
 
 
 def _check_drawn_from_prior(task: Task, theta: np.ndarray) -> None:

@@ -70,7 +70,9 @@ class Journal(ExitStack):
             try:
                 stack.enter_context(FileLock(lock, timeout=0))
             except Timeout as error:
-                raise InputError(f"Another run is writing {self.path.name!r}. Wait for it, or choose another name.") from error
+                raise InputError(
+                    f"Another run is writing {self.path.name!r}. Wait for it, or choose another name."
+                ) from error
             stack.callback(lock.unlink, missing_ok=True)
             finished, self._unfinished = self._find(self.path, True), self._find(_partial(self.path), False)
             self.earlier = max(filter(None, (finished, self._unfinished)), key=len, default=None)
@@ -89,7 +91,9 @@ class Journal(ExitStack):
                 return None  # a crash cut off the head, so there are no rows to lose
             raise InputError(f"{error} {advice}") from error
         ours = json.loads(json.dumps(self.header))
-        stored, wanted = (header["task"] | {key: header[key] for key in ("seed", "stream")} for header in (found.header, ours))
+        stored, wanted = (
+            header["task"] | {key: header[key] for key in ("seed", "stream")} for header in (found.header, ours)
+        )
         if differing := [key for key in wanted if stored[key] != wanted[key]]:
             raise InputError(f"{path.name!r} holds a different bank (other {', '.join(differing)}). {advice}")
         return found

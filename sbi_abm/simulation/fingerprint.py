@@ -40,7 +40,9 @@ def check_fingerprint(task: Task, stored: np.ndarray | None, **workers: Any) -> 
     moved = np.ma.filled(abs(change.mean(axis=0)) > np.maximum(noise, rounding), False)
     moved |= abs(new.count(axis=0) - old.count(axis=0)) > len(old) / 2
     # With a handful of repeats only gross changes pass the t-test; shifts of many deviations need none.
-    moved |= np.ma.filled(abs(np.ma.median(change, axis=0)) > 10 * (old.std(axis=0) + new.std(axis=0)) + rounding, False)
+    moved |= np.ma.filled(
+        abs(np.ma.median(change, axis=0)) > 10 * (old.std(axis=0) + new.std(axis=0)) + rounding, False
+    )
     if moved.any():
         names = [name for name, changed in zip(task.moments.names, moved.any(axis=0), strict=True) if changed]
         raise InputError(

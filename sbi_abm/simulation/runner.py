@@ -68,12 +68,7 @@ class Runner:
 
     def require_memory(self, rows: int, bytes_a_row: int) -> None:
         blocks = min(rows, self.threads * LANES) * 4 * self.task.lengths[1]
-        needed, free = rows * bytes_a_row + blocks, psutil.virtual_memory().available
-        if needed > free:
-            raise InputError(
-                f"{rows:,} rows would need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
-                "Ask for fewer rows, or shorter ones."
-            )
+        require_memory(rows * bytes_a_row + blocks, f"{rows:,} rows")
 
     @cached_property
     def _simulator(self) -> Callable:
@@ -93,7 +88,9 @@ class Runner:
                 bar.update(len(piece))
         return result
 
-    def _pieces(self, rows: Rows, order: np.ndarray, moments: Moments | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _pieces(
+        self, rows: Rows, order: np.ndarray, moments: Moments | None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         holds_the_gil = not self.task.model.is_compiled or bool(moments and moments.functions)
         while holds_the_gil and self.client is None and len(order) and not self._processes_pay(len(order)):
             piece, order = np.split(order, [max(1, self._rows_here)])
@@ -113,7 +110,9 @@ class Runner:
         ahead = waiting if self.budget is None else self.left
         expected = self._seconds_here * (1 + ahead / max(1, self._rows_here))
         # A step model's first rows fill few lanes, so they say little of its pace.
-        settled = self._rows_here >= LANES or not self.task.model.is_compiled or self._seconds_here > PROCESSES_PAY_AFTER
+        settled = (
+            self._rows_here >= LANES or not self.task.model.is_compiled or self._seconds_here > PROCESSES_PAY_AFTER
+        )
         return self.threads > 1 and settled and expected > PROCESSES_PAY_AFTER
 
     @contextmanager
@@ -132,6 +131,13 @@ class Runner:
                 yield partial(pool.map, partial(_evaluate, self._simulator, moments))
             finally:
                 pool.shutdown(cancel_futures=True)
+
+
+def require_memory(needed: int, what: str) -> None:
+    if needed > 1e8 and needed > (free := psutil.virtual_memory().available):
+        raise InputError(
+            f"{what} need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. Ask for fewer."
+        )
 
 
 def _take(rows: Rows, chosen: np.ndarray | slice) -> Rows:

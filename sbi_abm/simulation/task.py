@@ -12,7 +12,7 @@ from sbi_abm.errors import InputError, unknown, whole_number
 from sbi_abm.models.model import Model
 from sbi_abm.models.priors import Marginal, Prior, Share
 from sbi_abm.models.registry import BUILT_IN, find_model
-from sbi_abm.moments.pipeline import Moments, MomentsLike, as_numbers
+from sbi_abm.moments.pipeline import Moments, MomentsLike, as_numbers, as_table
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
 
@@ -66,7 +66,9 @@ class Task:
         largest = {name: free[name].high for name in shares if name in free and not isinstance(free[name], Share)}
         joint = max((free[name].high for name in shares if name in free and name not in largest), default=0)
         if shares and taken + joint + sum(largest.values()) > next(iter(shares.values())).high + 1e-12:
-            raise InputError(f"Under this prior the shares {', '.join(shares)} can sum to too much. Lower their bounds.")
+            raise InputError(
+                f"Under this prior the shares {', '.join(shares)} can sum to too much. Lower their bounds."
+            )
         return Prior(free)
 
     @property
@@ -94,7 +96,13 @@ class Task:
         return Task(prior=prior, fixed=fixed, **settings)
 
     def paths(
-        self, theta: Any = None, n: int | None = None, seed: int = 0, *, length: int | None = None, threads: int | None = None
+        self,
+        theta: Any = None,
+        n: int | None = None,
+        seed: int = 0,
+        *,
+        length: int | None = None,
+        threads: int | None = None,
     ) -> np.ndarray:
         """An array (n, length): `n` paths at one set of values, or a path for each row of a table of them.
 
@@ -106,7 +114,9 @@ class Task:
         table = self._table(theta)
         n = len(table) if n is None else whole_number("n", n)
         if len(table) not in (1, n) or not n:
-            raise InputError(f"Expected one set of parameter values, or one for each of {n} paths, but got {len(table)}.")
+            raise InputError(
+                f"Expected one set of parameter values, or one for each of {n} paths, but got {len(table)}."
+            )
         runner = Runner(self, threads=threads)
         runner.require_memory(n, 12 * length)
         full = np.broadcast_to(table.to_numpy(float), (n, table.shape[1]))
@@ -116,10 +126,7 @@ class Task:
         if theta is None or isinstance(theta, Mapping | pd.Series | pd.DataFrame):
             given = {} if theta is None else dict(theta)
         else:
-            rows = np.atleast_2d(as_numbers(theta))
-            if rows.shape[1:] != (len(self.prior),):
-                raise InputError(f"Expected a column for each of {', '.join(self.prior)}, but got shape {rows.shape}.")
-            given = dict(zip(self.prior, rows.T, strict=True))
+            given = dict(zip(self.prior, as_table("theta", theta, list(self.prior)).T, strict=True))
         for name, values in given.items():
             self._check_name(name)
             if not np.isfinite(as_numbers(values)).all():

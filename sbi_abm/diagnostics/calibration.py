@@ -1,0 +1,81 @@
+"""Whether posteriors can be believed, judged on simulations whose truth is known.
+
+Throughout, `draws` is an array (series, draws, parameters) and `truth` is (series, parameters).
+A posterior that equals the prior is perfectly calibrated, so read `contraction` beside the rest.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.special import kolmogorov
+
+from sbi_abm.models.priors import Prior
+
+SIGNIFICANCE = 0.001  # of a whole table
+TOLERATED_GAP = 0.04  # in the distribution of ranks; enough series would show any network to be imperfect
+
+
+def ranks(draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Simulation-based calibration: the share of draws below the truth, uniform for a right posterior."""
+    return ((draws < truth[:, None]).sum(axis=1) + 0.5) / (draws.shape[1] + 1)
+
+
+def coverage(draws: np.ndarray, truth: np.ndarray, level: float = 0.9) -> np.ndarray:
+    """For each parameter, how often the central interval holds the truth."""
+    low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1, method="weibull")  # unbiased cover
+    return ((low <= truth) & (truth <= high)).mean(axis=0)
+
+
+def tarp_ranks(draws: np.ndarray, truth: np.ndarray, references: np.ndarray) -> np.ndarray:
+    """Lemos et al.'s joint test: the share of draws nearer than the truth to a random reference point."""
+    radius = np.linalg.norm(truth - references, axis=-1, keepdims=True)
+    return ranks(np.linalg.norm(draws - references[:, None], axis=-1, keepdims=True), radius)[:, 0]
+
+
+def gap_from_uniform(values: np.ndarray) -> np.ndarray:
+    """The Kolmogorov-Smirnov distance, down the first axis."""
+    steps = (np.arange(len(values)) + 0.5) / len(values)
+    return abs(np.sort(values, axis=0).T - steps).max(axis=-1) + 0.5 / len(values)
+
+
+def contraction(draws: np.ndarray, prior_variance: np.ndarray | float) -> np.ndarray:
+    """One less the posterior's variance over the prior's: zero where the data say nothing, one where they say all."""
+    return 1 - draws.var(axis=1).mean(axis=0) / prior_variance
+
+
+def recovery(draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The share of the truth's variance that the posterior median explains."""
+    return 1 - ((np.median(draws, axis=1) - truth) ** 2).mean(axis=0) / truth.var(axis=0)
+
+
+def information_gain(log_posterior: np.ndarray, log_prior: np.ndarray) -> tuple[float, float]:
+    """The mean log ratio at the truth, in nats, and its standard error. It punishes overconfidence."""
+    gains = log_posterior - log_prior
+    return float(gains.mean()), float(gains.std() / np.sqrt(len(gains)))
+
+
+def fault(values: np.ndarray, tests: int = 1) -> str:
+    """What one column of ranks says of a posterior: "ok", or how it is wrong."""
+    # A wrong width moves both tails at once, which shows best when the ranks are folded about the middle.
+    folded = abs(2 * values - 1)
+    shift, width = float(gap_from_uniform(values)), float(gap_from_uniform(folded))
+    gap = max(shift, width)
+    if gap < TOLERATED_GAP or 2 * tests * kolmogorov(gap * np.sqrt(len(values))) > SIGNIFICANCE:
+        return "ok"
+    if shift > width:
+        return "too low" if values.mean() > 0.5 else "too high"
+    return "too narrow" if folded.mean() > 0.5 else "too wide"
+
+
+def calibration_table(draws: np.ndarray, truth: np.ndarray, prior: Prior) -> pd.DataFrame:
+    """A row for each parameter. Variances are those of the prior's quantiles, so that units do not matter."""
+    unit_draws, unit_truth = prior.to_unit(draws), prior.to_unit(truth)
+    ranked = ranks(draws, truth)
+    table = {
+        "coverage_50": coverage(draws, truth, 0.5),
+        "coverage_90": coverage(draws, truth, 0.9),
+        "rank_gap": gap_from_uniform(ranked),
+        "recovery": recovery(unit_draws, unit_truth),
+        "contraction": contraction(unit_draws, 1 / 12),
+        "finding": [fault(column, len(prior)) for column in ranked.T],
+    }
+    return pd.DataFrame(table, index=list(prior))

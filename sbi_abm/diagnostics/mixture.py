@@ -1,0 +1,50 @@
+"""A Gaussian mixture, kept as plain arrays, whose density over any subset of its columns is exact."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+    @classmethod
+    def fit(cls, rows: np.ndarray, components: int, floor: float = 1e-6) -> "Mixture":
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.mixture import GaussianMixture
+
+        model = GaussianMixture(
+            components, max_iter=25, tol=5e-3, reg_covar=floor, init_params="k-means++", random_state=0
+        )
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a rough fit serves
+            model.fit(rows)
+        return cls(model.weights_, model.means_, model.covariances_)
+
+    def only(self, columns: np.ndarray) -> "Mixture":
+        return Mixture(self.weights, self.means[:, columns], self.covariances[:, columns][:, :, columns])
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        component = rng.choice(len(self.weights), n, p=self.weights)
+        noise = rng.standard_normal((n, self.means.shape[1]))
+        return self.means[component] + np.einsum("nij,nj->ni", np.linalg.cholesky(self.covariances)[component], noise)
+
+    def log_density(self, rows: np.ndarray) -> np.ndarray:
+        return logsumexp(self._components(rows)[0], axis=0)
+
+    def log_density_without_each(self, rows: np.ndarray) -> np.ndarray:
+        """An array (rows, columns): the density of the other columns, by dividing out each one's conditional."""
+        joint, pulls, precision = self._components(rows)
+        diagonal = np.einsum("kii->ki", precision)[:, None]
+        return logsumexp(joint[..., None] + (pulls**2 / diagonal - np.log(diagonal / (2 * np.pi))) / 2, axis=0)
+
+    def _components(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        precision = np.linalg.inv(self.covariances)
+        offsets = rows - self.means[:, None]
+        pulls = offsets @ precision
+        heights = np.log(self.weights) - np.linalg.slogdet(2 * np.pi * self.covariances)[1] / 2
+        return heights[:, None] - np.einsum("kni,kni->kn", offsets, pulls) / 2, pulls, precision

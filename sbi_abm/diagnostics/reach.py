@@ -1,0 +1,180 @@
+"""What a model can produce under its prior, learnt from simulated moments, and the verdicts that follow.
+
+First each moment must lie within the range of simulations of about the data's length. Then the rest must be jointly
+typical: their density under a Gaussian mixture is ranked among held-out simulations. While it ranks too low, the
+moment whose removal helps most is set aside.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sbi_abm.diagnostics.mixture import Mixture
+from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.moments.pipeline import Moments
+from sbi_abm.moments.scaling import Scaling
+from sbi_abm.storage import Arrays, under, within
+
+LEVEL = 0.005  # of the joint test
+TAIL = 1e-4  # the chance of a simulated moment beyond either end of its range
+FEWEST_ROWS = 1000  # below this no rank can reach LEVEL
+RANGE_ROWS, RANK_ROWS = 12_000, 3000  # the simulations nearest in length that each step looks at
+LENGTH_STEPS = 24
+UNIT_SLIPS = {
+    100.0: "The values look 100 times too small: decimal returns, where percent returns are expected. "
+    "Multiply them by 100, or state their kind when reading the file.",
+    0.01: "The values look 100 times too large: basis points, or percent returns multiplied by 100 again. "
+    "Divide them by 100, or state their kind when reading the file.",
+}
+PRICES = (
+    "The series looks like prices, where percent returns are expected. Read it with sa.read_returns, as kind 'price'."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Reach:
+    moments: Moments
+    scaling: Scaling
+    grid: np.ndarray  # log lengths
+    limits: np.ndarray  # (grid, 4, moments): the lowest feature, the 0.5% and 99.5% points, the highest
+    mixture: Mixture | None  # over the features and, last, log length where it varies
+    held_out: np.ndarray  # rows in the mixture's columns
+    _references: dict = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def fit(cls, moments: Moments, values: np.ndarray, lengths: np.ndarray) -> "Reach":
+        """From finite rows, drawn from the prior."""
+        values, log_lengths = values[:300_000], np.log(lengths[:300_000].astype(float))
+        scaling = Scaling.fit(values)
+        rows = scaling(values)
+        varies = np.ptp(log_lengths) > 0
+        grid = np.linspace(log_lengths.min(), log_lengths.max(), LENGTH_STEPS if varies else 1)
+        limits = np.stack([_limits(rows[_nearest(log_lengths, point, RANGE_ROWS)]) for point in grid])
+        if len(rows) < max(FEWEST_ROWS, 20 * len(moments)):
+            return cls(moments, scaling, grid, limits, None, rows[:0])
+        rows = np.column_stack([rows, log_lengths]) if varies else rows
+        held = min(int(0.4 * len(rows)), 6 * RANK_ROWS if varies else RANK_ROWS)
+        fitted = rows[held:][: 60_000 if varies else 12_000]
+        components = int(np.clip(len(fitted) // (4 * rows.shape[1] ** 2 + 100), 1, 32 if varies else 16))
+        return cls(moments, scaling, grid, limits, Mixture.fit(fitted, components), rows[:held].astype(np.float32))
+
+    def to_arrays(self) -> Arrays:
+        own = {"grid": self.grid, "limits": self.limits, "held_out": self.held_out}
+        return own | under("scaling", vars(self.scaling)) | under("mixture", vars(self.mixture) if self.mixture else {})
+
+    @classmethod
+    def from_arrays(cls, moments: Moments, arrays: Arrays) -> "Reach":
+        mixture = Mixture(**parts) if (parts := within("mixture", arrays)) else None
+        scaling = Scaling(**within("scaling", arrays))
+        return cls(moments, scaling, arrays["grid"], arrays["limits"], mixture, arrays["held_out"])
+
+    def judge(
+        self,
+        values: np.ndarray,
+        length: int,
+        wanted: np.ndarray,
+        strict: bool = False,
+        persistence: np.ndarray | None = None,
+    ) -> list[Verdict]:
+        """A verdict for each row of moments, on those `wanted`. Give returns' lag-1 autocorrelations as `persistence`."""
+        step = int(abs(self.grid - np.log(length)).argmin())
+        features = self.scaling(values)
+        rows = np.column_stack([features, np.full(len(values), np.log(length))])[:, : self.held_out.shape[1]]
+        kept = wanted & (self.limits[step, 0] <= features) & (features <= self.limits[step, 3])
+        whole = (kept == wanted).all(axis=1)
+        p_values = np.zeros(len(values))
+        if self.mixture and whole.any():
+            p_values[whole] = self._p_values(rows[whole], step, wanted)
+        verdicts = []
+        for i, p_value in enumerate(p_values.tolist()):
+            verdict = Verdict("consistent", (), p_value)
+            if p_value < LEVEL:
+                verdict = self._set_aside(rows[i], step, wanted, kept[i], strict)
+                if persistence is not None and (cause := self._unit_slip(values[i], step, wanted, persistence[i])):
+                    verdict = Verdict("rejected", verdict.failed or self._names(wanted), verdict.p_value, cause)
+            verdicts.append(verdict)
+        return verdicts
+
+    def _set_aside(self, row: np.ndarray, step: int, wanted: np.ndarray, kept: np.ndarray, strict: bool) -> Verdict:
+        scale = wanted & (self.moments.dimensions > 0)
+        most = min(wanted.sum() // 3, max(4, wanted.sum() // 10))
+        if (scale & ~kept).any():
+            return Verdict("rejected", self._names(wanted & ~kept), None, "Its scale is beyond the prior.")
+        if self.mixture is None:
+            return Verdict("unchecked")
+        kept, p_value = kept.copy(), None
+        while (wanted & ~kept).sum() <= most:
+            p_value = float(self._p_values(row[None], step, kept)[0])
+            if p_value >= LEVEL:
+                return Verdict("rejected" if strict else "partial", self._names(wanted & ~kept), p_value)
+            margins = np.full(len(kept), -np.inf)
+            margins[kept] = self._margins(row, step, kept)
+            if (scale & kept).sum() == 1 and kept.sum() > 1:
+                margins[scale] = -np.inf  # a fit that ignored the size of returns would mean nothing
+            kept[margins.argmax()] = False
+        return Verdict("rejected", self._names(wanted & ~kept), p_value)
+
+    def _unit_slip(self, values: np.ndarray, step: int, wanted: np.ndarray, persistence: float) -> str:
+        if persistence > 0.9:
+            return PRICES
+        scale = wanted & (self.moments.dimensions > 0)
+
+        def usual(factor: float) -> np.ndarray:
+            features = self.scaling(values * factor**self.moments.dimensions)
+            return ((self.limits[step, 1] <= features) & (features <= self.limits[step, 2]))[scale]
+
+        lowest, highest = self.limits[step, [0, 3]]
+        features = self.scaling(values)
+        # A small bank cannot tell the edge of the prior from beyond it.
+        beyond = self.mixture is not None or ((features < lowest) | (features > highest))[scale].any()
+        slipped = beyond and not usual(1.0).any()
+        return next((cause for factor, cause in UNIT_SLIPS.items() if slipped and usual(factor).any()), "")
+
+    def _names(self, chosen: np.ndarray) -> tuple[str, ...]:
+        return tuple(name for name, flag in zip(self.moments.names, chosen, strict=True) if flag)
+
+    def _p_values(self, rows: np.ndarray, step: int, kept: np.ndarray) -> np.ndarray:
+        reference, trend = self._reference(step, kept, False)
+        scores = self._scores(rows, kept, False) - trend * (rows[:, -1:] - self.grid[step])
+        return (1 + np.searchsorted(reference[:, 0], scores[:, 0])) / (1 + len(reference))
+
+    def _margins(self, row: np.ndarray, step: int, kept: np.ndarray) -> np.ndarray:
+        """How far above the test's threshold the row would be without each kept moment."""
+        return self._scores(row[None], kept, True)[0] - self._reference(step, kept, True)[0][0]
+
+    def _scores(self, rows: np.ndarray, kept: np.ndarray, without_each: bool) -> np.ndarray:
+        """The log density of the kept moments given the length."""
+        assert self.mixture is not None
+        length = np.arange(len(kept), rows.shape[1])
+        columns = np.concatenate([np.flatnonzero(kept), length])
+        mixture, given = self.mixture.only(columns), self.mixture.only(length).log_density(rows[:, length])[:, None]
+        if without_each:
+            return mixture.log_density_without_each(rows[:, columns])[:, : kept.sum()] - given
+        return mixture.log_density(rows[:, columns])[:, None] - given
+
+    def _reference(self, step: int, kept: np.ndarray, without_each: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Held-out scores, sorted, and their slope in log length; without each moment, only the threshold is kept."""
+        key = (step, kept.tobytes(), without_each)
+        if key not in self._references:
+            varies = len(self.grid) > 1
+            near = _nearest(self.held_out[:, -1], self.grid[step], RANK_ROWS) if varies else slice(None)
+            rows = self.held_out[near].astype(float)
+            scores, offsets = self._scores(rows, kept, without_each), rows[:, -1] - self.grid[step]
+            # Longer series have tighter moments, and at the ends of the range all neighbours lie to one side.
+            trend = np.polyfit(offsets, scores, 1)[0] if varies else np.zeros(scores.shape[1])
+            scores = np.sort(scores - trend * offsets[:, None], axis=0)
+            self._references[key] = (scores[[int(LEVEL * len(scores))]] if without_each else scores), trend
+        return self._references[key]
+
+
+def _nearest(log_lengths: np.ndarray, point: float, count: int) -> np.ndarray:
+    return np.argsort(abs(log_lengths - point), kind="stable")[:count]
+
+
+def _limits(features: np.ndarray) -> np.ndarray:
+    """The outer limits extend each tail as an exponential, so that a small bank does not raise false alarms."""
+    ordered, outer = np.sort(features, axis=0), min(20, len(features) - 1)
+    stretch = np.log(max(outer, 1) / (len(features) * TAIL))
+    lowest = ordered[outer] - stretch * (ordered[outer] - ordered[: outer + 1].mean(axis=0))
+    highest = ordered[-outer - 1] + stretch * (ordered[-outer - 1 :].mean(axis=0) - ordered[-outer - 1])
+    return np.stack([lowest, *np.quantile(ordered, [0.005, 0.995], axis=0), highest])

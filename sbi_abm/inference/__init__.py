@@ -1,0 +1,1 @@
+"""`Fit`, and one module for each method that makes one."""
