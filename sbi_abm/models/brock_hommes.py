@@ -17,6 +17,7 @@ SIGMA = 0.04
     state=3,
     shocks=1,
     observes="levels",
+    moments="dynamics",
     g2=Uniform(0, 1, default=0.9, meaning="trend weight of strategy 2"),
     b2=Uniform(0, 1, default=0.2, meaning="bias of strategy 2"),
     g3=Uniform(0, 1, default=0.9, meaning="trend weight of strategy 3"),

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from sbi_abm.errors import InputError, unknown
 from sbi_abm.moments import statistics as s
+from sbi_abm.moments.anchor import ANCHOR
+from sbi_abm.moments.dynamics import DYNAMICS
+from sbi_abm.moments.volatility import VOLATILITY
 
 
 @dataclass(frozen=True)
 class Definition:
-    plan: tuple[int, int, int, int]  # a row of the plan that `statistics.measure` follows
+    plan: tuple[int, int, int, int] | None  # a row for `statistics.measure`; None for an auxiliary model's result
     meaning: str
     shortest: int = 20
     dimension: int = 0  # multiplying the series by c multiplies the moment by c^dimension
@@ -27,6 +30,12 @@ PLAIN = {
     "hurst": Definition((s.HURST, s.RAW, 0, 0), "trending (0.5 if none)", 128),
     "hurst_abs": Definition((s.HURST, s.ABSOLUTE, 0, 0), "long memory of volatility (0.5 if none)", 128),
     "leverage": Definition((s.LEVERAGE, s.RAW, 0, 0), "volatility after a fall (0 if symmetric)"),
+}
+AUXILIARIES = (VOLATILITY, ANCHOR, DYNAMICS)
+FITTED = {
+    name: Definition(None, meaning, auxiliary.shortest)
+    for auxiliary in AUXILIARIES
+    for name, meaning in auxiliary.meanings.items()
 }
 LAGGED = {
     "acf": (s.ACF, s.RAW, "autocorrelation"),
@@ -53,12 +62,21 @@ SETS = {
         *(f"cross_{kind}_{lag}" for lag in (1, 5, 10, 15, 20, 25) for kind in ("sq", "abs")),
     ),
     "levels": ("mean", "variance", "skewness", "kurtosis", "acf_1", "acf_2", "acf_5", "acf_10"),
+    "rich": (
+        *("variance", "mean_abs", "kurtosis", "skewness", "hill", "acf_1", "hurst"),
+        *(f"acf_abs_{lag}" for lag in (1, 5, 25, 100)),
+        *VOLATILITY.meanings,
+        *ANCHOR.meanings,
+    ),
+    "dynamics": ("mean", "variance", "skewness", "kurtosis", "acf_1", "acf_2", "acf_5", *DYNAMICS.meanings),
 }
 
 
 def define(name: str) -> Definition:
     if name in PLAIN:
         return PLAIN[name]
+    if name in FITTED:
+        return FITTED[name]
     match = re.fullmatch(r"([a-z_]+)_([0-9]{1,9})(?:to([0-9]{1,9}))?", name)
     if not match or match[1] not in LAGGED or (match[3] and LAGGED[match[1]][0] != s.ACF):
         raise unknown("moment", name, [*PLAIN, *(f"{family}_K" for family in LAGGED), *SETS])

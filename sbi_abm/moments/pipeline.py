@@ -10,7 +10,7 @@ import pandas as pd
 from sbi_abm.errors import InputError, ModelError, unknown
 from sbi_abm.kernels.compiler import cached
 from sbi_abm.moments import statistics
-from sbi_abm.moments.catalogue import SETS, define
+from sbi_abm.moments.catalogue import AUXILIARIES, SETS, define
 
 MomentsLike = str | Callable | Iterable[str | Callable] | Mapping[str, Callable]
 
@@ -35,8 +35,9 @@ class Moments:
         self.functions = {name: function for name, function in entries if function is not None}
         self.definitions = {name: define(name) for name, function in entries if function is None}
         self.shortest = max((one.shortest for one in self.definitions.values()), default=2)
-        self._plan = np.array([one.plan for one in self.definitions.values()], np.int64).reshape(-1, 4)
-        self._built_in = [self.names.index(name) for name in self.definitions]
+        plans = {name: one.plan for name, one in self.definitions.items() if one.plan}
+        self._plan = np.array(list(plans.values()), np.int64).reshape(-1, 4)
+        self._planned = [self.names.index(name) for name in plans]
 
     def __len__(self) -> int:
         return len(self.names)
@@ -65,9 +66,13 @@ class Moments:
         lengths = np.full(len(paths), paths.shape[1]) if lengths is None else lengths
         moments, measured = np.empty((len(paths), len(self))), np.empty((len(paths), len(self._plan)))
         with np.errstate(all="ignore"):
-            single = np.require(paths, np.float32, ["C", "W"])
-            _measure()(single, np.require(lengths, np.int64, ["C", "W"]), self._plan, measured)
-            moments[:, self._built_in] = measured
+            single, lengths = np.require(paths, np.float32, ["C", "W"]), np.require(lengths, np.int64, ["C", "W"])
+            _measure()(single, lengths, self._plan, measured)
+            moments[:, self._planned] = measured
+            for auxiliary in AUXILIARIES:
+                if wanted := {i: name for i, name in enumerate(auxiliary.meanings) if name in self.definitions}:
+                    columns = [self.names.index(name) for name in wanted.values()]
+                    moments[:, columns] = auxiliary(single, lengths)[:, list(wanted)]
             for name, function in self.functions.items():
                 values = [_apply(name, function, path[:n]) for path, n in zip(single, lengths, strict=True)]
                 moments[:, self.names.index(name)] = values
@@ -100,6 +105,9 @@ class Moments:
         if set(without) == set(self.names):
             raise InputError("Every moment was left out. Keep at least one.")
         return np.array([name not in without for name in self.names])
+
+    def only(self, names: Iterable[str]) -> "Moments":
+        return Moments([{name: self.functions[name]} if name in self.functions else name for name in names])  # type: ignore[misc]
 
     def plus(self, names: Iterable[str]) -> "Moments":
         """These moments, followed by those of `names` that are not yet among them."""

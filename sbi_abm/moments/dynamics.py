@@ -1,0 +1,67 @@
+"""An auxiliary model of a series of levels: autoregressions, linear, curved and by regime, and the series' two ends."""
+
+import numpy as np
+
+from sbi_abm.kernels.jit import jit
+from sbi_abm.moments.auxiliary import Auxiliary, regress
+
+LAGS = 3
+CURVES = ("square", "cube", "change_level", "change_level_sq", "change_sq")
+REGIMES = ("low_falling", "low_rising", "high_falling", "high_rising")
+
+
+@jit
+def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
+    n, rows, z = len(x), len(x) - LAGS, work[15]
+    mean = square = 0.0
+    for t in range(n):
+        mean += x[t] / np.float64(n)
+    for t in range(n):
+        square += (x[t] - mean) ** 2 / n
+    sd = np.sqrt(square)
+    for t in range(n):
+        z[t] = (x[t] - mean) / sd
+    for lag in range(LAGS):
+        out[lag], out[LAGS + lag] = x[lag], x[n - 1 - lag]
+    out[6], out[7] = x.min(), x.max()
+
+    for t in range(rows):
+        last, change = z[t + 2], z[t + 2] - z[t + 1]
+        work[0, t], work[1, t], work[2, t], work[3, t], work[4, t] = z[t + 3], last, z[t + 1], z[t], 1
+        work[5, t], work[6, t], work[7, t] = last**2, last**3, change * z[t]
+        work[8, t], work[9, t] = change * z[t] * last, change**2
+    slopes = np.empty(4 + len(CURVES))
+    out[8] = sd * regress(work, rows, 1e-3, slopes[:4])
+    for lag in range(LAGS):
+        out[9 + lag] = slopes[lag]
+    out[12] = sd * regress(work, rows, 0.1, slopes)
+    for curve in range(len(CURVES)):
+        out[13 + curve] = slopes[4 + curve]
+
+    for regime in range(len(REGIMES)):
+        for t in range(rows):
+            inside = 2 * (z[t + 2] > 0) + (z[t + 2] > z[t + 1]) == regime
+            work[0, t], work[1, t], work[2, t] = inside * (z[t + 3] - z[t + 2]), inside, inside * z[t + 2]
+        regress(work, rows, 0.1, slopes[:2])
+        out[18 + 2 * regime], out[19 + 2 * regime] = sd * slopes[0], slopes[1]
+
+
+DYNAMICS = Auxiliary(
+    _fit,
+    {
+        **{f"first_{k}": f"value {k} from the start" for k in range(1, LAGS + 1)},
+        **{f"last_{k}": f"value {k} from the end" for k in range(1, LAGS + 1)},
+        "minimum": "lowest value",
+        "maximum": "highest value",
+        "ar_noise": "residual sd of a linear autoregression",
+        **{f"ar_{k}": f"its coefficient at lag {k}" for k in range(1, LAGS + 1)},
+        "curve_noise": "residual sd of a cubic autoregression",
+        **{f"curve_{term}": f"its coefficient on {term.replace('_', ' ')}" for term in CURVES},
+        **{
+            f"{part}_{regime}": f"{meaning} of the next change, when {regime.replace('_', ' and ')}"
+            for regime in REGIMES
+            for part, meaning in (("drift", "intercept"), ("slope", "slope"))
+        },
+    },
+    shortest=40,
+)
