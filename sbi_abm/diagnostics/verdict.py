@@ -17,6 +17,11 @@ class Verdict:
         object.__setattr__(self, "failed", _Names(self.failed))
 
     @property
+    def set_aside(self) -> tuple[str, ...]:
+        """The moments that the answer leaves out."""
+        return self.failed if self.status == "partial" else ()
+
+    @property
     def explanation(self) -> str:
         failed = ", ".join(self.failed)
         return {

@@ -15,7 +15,7 @@ from sbi_abm.errors import InputError, whole_number
 from sbi_abm.inference import predictive
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.tables import cell
-from sbi_abm.models.model import Model
+from sbi_abm.models.model import Model, StepModel
 from sbi_abm.moments.observed import observe
 from sbi_abm.moments.scaling import check_distinct
 from sbi_abm.simulation import seeding
@@ -31,9 +31,10 @@ def as_task(task: Task | Model | str) -> Task:
     return task if isinstance(task, Task) else Task(task)
 
 
-def usual_budget(task: Task | Model | str, compiled: int) -> int:
-    """Plain Python gets a tenth of what a compiled model does."""
-    return compiled if as_task(task).model.is_compiled else compiled // 10
+def usual_budget(task: Task | Model | str, for_a_step_model: int) -> int:
+    """Other compiled models get a quarter of that, and plain Python a tenth."""
+    model = as_task(task).model
+    return for_a_step_model // (1 if isinstance(model, StepModel) else 4 if model.is_compiled else 10)
 
 
 class Problem:
@@ -58,7 +59,7 @@ class Problem:
         self.task = task.replace(length=self.observed.length)
         self.prior = self.task.prior
         self.values = self.observed.moments.to_numpy()
-        self.used = task.moments.mask(without) & np.isfinite(self.values)
+        self.used = self.wanted = task.moments.mask(without) & np.isfinite(self.values)
         if not self.used.any():
             raise InputError("Every observed moment was left out. Keep at least one.")
         self.strict, self.seed = strict, whole_number("seed", seed, 0)
@@ -109,9 +110,8 @@ class Problem:
     def judge(self, reach: Reach) -> None:
         self.reach = reach
         persistence = np.array([self.observed.persistence]) if self.task.model.observes == "returns" else None
-        (self.verdict,) = reach.judge(self.values[None], self.observed.length, self.used, self.strict, persistence)
-        if self.verdict.status == "partial":
-            self.used = self.used & self.task.moments.mask(self.verdict.failed)
+        (self.verdict,) = reach.judge(self.values[None], self.observed.length, self.wanted, self.strict, persistence)
+        self.used = self.wanted & self.task.moments.mask(self.verdict.set_aside)
 
     def finish(
         self,

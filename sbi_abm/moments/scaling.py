@@ -33,6 +33,10 @@ class Scaling:
     def __call__(self, moments: np.ndarray) -> np.ndarray:
         return np.arcsinh((_log_where(self.logged, moments) - self.median) / self.spread)
 
+    def about(self, moments: np.ndarray, widening: float) -> "Scaling":
+        """A scaling that is zero at these moments, and linear for `widening` spreads around them."""
+        return Scaling(self.logged, _log_where(self.logged, moments), widening * self.spread)
+
     def inverse(self, features: np.ndarray) -> np.ndarray:
         moments = np.sinh(features) * self.spread + self.median
         moments[..., self.logged] = np.exp(moments[..., self.logged])

@@ -14,7 +14,7 @@ from sbi_abm.models.model import Model
 from sbi_abm.moments.pipeline import MomentsLike, as_numbers, as_table
 from sbi_abm.progress import progress
 from sbi_abm.simulation import bank_file, seeding
-from sbi_abm.simulation.fingerprint import MOST_REPEATS, check_fingerprint, take_fingerprint
+from sbi_abm.simulation.fingerprint import check_fingerprint, take_fingerprint, usual_repeats
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 from sbi_abm.storage import Arrays, PathLike
@@ -139,7 +139,7 @@ def simulate(
         if earlier:
             check_fingerprint(task, fingerprint := earlier.fingerprint, **workers)
         else:
-            fingerprint = take_fingerprint(task, int(np.clip(n // 100, 4, MOST_REPEATS)), **workers)
+            fingerprint = take_fingerprint(task, usual_repeats(n), **workers)
         record = journal.begin(fingerprint) if journal else None
         bank = draw_bank(runner, n, seed, "bank", earlier.rows if earlier else None, record)
     return replace(bank, fingerprint=fingerprint)

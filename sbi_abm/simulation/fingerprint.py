@@ -19,6 +19,11 @@ MOST_REPEATS = 64
 FALSE_ALARMS = 1e-3  # of the whole comparison, were every path different
 
 
+def usual_repeats(rows: int) -> int:
+    """About 3% on top of a bank's cost, so that a slow simulator pays little."""
+    return int(np.clip(rows // 100, 4, MOST_REPEATS))
+
+
 def take_fingerprint(task: Task, repeats: int = MOST_REPEATS, **workers: Any) -> np.ndarray:
     """An array (repeats, points, moments)."""
     points = task.prior.from_unit(0.2 + 0.6 * seeding.uniforms(0, "fingerprint points", POINTS, len(task.prior)))

@@ -125,7 +125,7 @@ def _fit_windows(
         moments = task.moments.compute(paths)
         persistence = Moments("acf_1").compute(paths)[:, 0] if task.model.observes == "returns" else None
         verdicts = posterior.reach.judge(moments, length, wanted, strict or not posterior.masking, persistence)
-        used = np.array([wanted & task.moments.mask(one.failed if one.status == "partial" else ()) for one in verdicts])
+        used = np.array([wanted & task.moments.mask(one.set_aside) for one in verdicts])
         draws = posterior.draw(
             moments, np.full(len(paths), length), used, DRAWS, seeding.integer(seed, f"rows {start}")
         )

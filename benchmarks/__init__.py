@@ -1,0 +1,1 @@
+"""Side-by-side measurements. Run one with `python -m benchmarks.NAME`, or all with `make benchmarks`."""

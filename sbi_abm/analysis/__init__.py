@@ -1,0 +1,1 @@
+"""Studies that take several fits or many simulations: comparing methods, ranking models, checking a posterior."""

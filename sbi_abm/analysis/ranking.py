@@ -1,0 +1,157 @@
+"""Which model made this series?
+
+Every model simulates equally many paths from its prior at the data's length, and a classifier learns which model a row
+of moments came from. Its output at the data is the posterior probability of each model. A failed path teaches it
+nothing, so a model pays for the share of its prior that diverges, as it does for a needlessly wide prior.
+"""
+
+import time
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.diagnostics.reach import FEWEST_ROWS
+from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.errors import InputError
+from sbi_abm.inference import tables
+from sbi_abm.inference.problem import Problem, as_task, usual_budget
+from sbi_abm.models.registry import BUILT_IN
+from sbi_abm.moments.observed import Observed
+from sbi_abm.moments.pipeline import MomentsLike
+from sbi_abm.moments.scaling import Scaling
+from sbi_abm.progress import progress
+from sbi_abm.simulation import seeding
+from sbi_abm.simulation.bank import draw_bank
+from sbi_abm.simulation.task import Task
+
+CLASSIFIERS = 5  # each sees its own bootstrap sample, and their spread is the Monte Carlo error
+STEPS = 1500
+MODELS = tuple(name for name, model in BUILT_IN.items() if model.observes == "returns")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ranking:
+    table: pd.DataFrame  # by model, best first: probability, error, verdict, failed, diverged
+    best: str | None  # None means none of these
+    confusion: pd.DataFrame  # on held-out simulations: the true model by row, the share given to each by column
+    tasks: dict[str, Task]
+    verdicts: dict[str, Verdict]
+    observed: Observed
+    seed: int
+    budget: int  # for each model
+    seconds: float
+
+    @property
+    def conclusion(self) -> str:
+        if self.best is None:
+            cause = next((verdict.cause for verdict in self.verdicts.values() if verdict.cause), "")
+            return f"None of these models can produce this data. {cause}".strip()
+        probability, error = self.table.loc[self.best, ["probability", "error"]]
+        return f"{self.best} is the most probable of these models, at {probability:.0%} (Monte Carlo error {error:.0%})."
+
+    def __repr__(self) -> str:
+        return f"{self.conclusion}\n{tables.formatted(self.table).to_string()}"
+
+    def _repr_html_(self) -> str:
+        return tables.to_html(self.conclusion, self.table)
+
+
+def rank(
+    tasks: Iterable | Mapping | None,
+    returns: Any,
+    *,
+    moments: MomentsLike | None = None,
+    budget: int | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Ranking:
+    """Ranks tasks, models or their names (None for the built-ins), equally likely beforehand.
+
+    All use `moments`, or else the first one's, and each spends `budget` paths. Options: without, threads, client.
+    """
+    started, named = time.perf_counter(), _labelled(MODELS if tasks is None else tasks)
+    common = moments or next(iter(named.values())).moments
+    budget = budget or min(usual_budget(task, 80_000) for task in named.values())
+    problems, rows, diverged = {}, [], []
+    for label, task in named.items():
+        task = task.replace(moments=common, length=getattr(returns, "length", None) or max(len(returns), 2))
+        problem = problems[label] = Problem(task, returns, budget=budget, smallest_budget=2 * FEWEST_ROWS, seed=seed, **options)
+        bank = draw_bank(problem.runner, budget, seed, f"rank {len(rows)}")
+        if bank.n_failed < len(bank):
+            problem.judge_by(bank)
+        else:
+            problem.verdict = Verdict("rejected", task.moments.names)
+        rows.append(bank.moments.to_numpy()[~bank.failed][:, problem.wanted])
+        diverged.append(bank.n_failed / len(bank))
+    chances, confusion = _classify(rows, problem.values[problem.wanted], seed)
+
+    verdicts = {label: problem.verdict for label, problem in problems.items()}
+    statuses = np.array([verdict.status for verdict in verdicts.values()])
+    any_fits = np.isin(statuses, ["consistent", "unchecked"]).any()
+    chances = (chances + 1e-12) * (statuses != "rejected") if any_fits else chances * np.nan
+    chances /= chances.sum(axis=1, keepdims=True)
+    columns = {
+        "probability": chances.mean(axis=0),
+        "error": chances.std(axis=0, ddof=1),
+        "verdict": statuses,
+        "failed": [" ".join(verdict.failed) for verdict in verdicts.values()],
+        "diverged": diverged,
+    }
+    table = pd.DataFrame(columns, index=pd.Index(named, name="model")).sort_values("probability", ascending=False)
+    return Ranking(
+        table=table,
+        best=table.index[0] if any_fits else None,
+        confusion=pd.DataFrame(confusion, list(named), list(named)),
+        tasks={label: problem.task for label, problem in problems.items()},
+        verdicts=verdicts,
+        observed=problem.observed,
+        seed=seed,
+        budget=budget,
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _labelled(tasks: Iterable | Mapping) -> dict[str, Task]:
+    named = {label: as_task(task) for label, task in tasks.items()} if isinstance(tasks, Mapping) else {}
+    for task in map(as_task, [] if isinstance(tasks, Mapping | str) else tasks):
+        label = " ".join([task.model.name, *(f"{name}={value:g}" for name, value in task.fixed.items())])
+        named[label if label not in named else f"{label} {len(named) + 1}"] = task
+    if len(named) < 2:
+        raise InputError("Ranking needs a list of at least two models or tasks.")
+    return named
+
+
+def _classify(rows: list[np.ndarray], values: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each classifier's probabilities at the data, and the confusion matrix of their average."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPClassifier
+
+    rng, models = seeding.generator(seed, "classifier"), len(rows)
+    labels = np.repeat(np.arange(models), [len(block) for block in rows])
+    if len(set(labels)) < 2:
+        raise InputError("All simulations failed for all models but at most one, so there is nothing to rank.")
+    order = rng.permutation(len(labels))
+    moments, labels, held = np.concatenate(rows)[order], labels[order], len(labels) // 10
+    scaling = Scaling.fit(moments)
+    features = scaling(np.vstack([values, moments]))
+    # Models differ in how moments move together, which whitening brings out.
+    spreads, axes = np.linalg.eigh(np.atleast_2d(np.cov(features[1:].T)))
+    features = np.clip((features - features[1:].mean(axis=0)) @ axes / np.sqrt(spreads + 1e-4), -10, 10).astype(np.float32)
+    chances = np.zeros((CLASSIFIERS, 1 + held, models))
+    with progress("ranking", CLASSIFIERS, " classifiers") as bar, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for member in chances:
+            sample = rng.integers(held, len(labels), len(labels) - held)
+            batch, state = min(512, len(sample) // 20), int(rng.integers(2**31))
+            epochs = int(np.clip(STEPS * batch // len(sample), 3, 15))
+            classifier = MLPClassifier((64, 64), batch_size=batch, max_iter=epochs, alpha=1e-2, warm_start=True, random_state=state)
+            for rate in (6e-3, 6e-4):  # the slow finish takes the optimiser's own noise out of the probabilities
+                classifier.set_params(learning_rate_init=rate).fit(features[1 + sample], labels[sample])
+            member[:, classifier.classes_] = classifier.predict_proba(features[: 1 + held])
+            bar.update()
+    counts = np.zeros((models, models))
+    np.add.at(counts, (labels[:held], chances[:, 1:].mean(axis=0).argmax(axis=1)), 1)
+    return chances[:, 0], counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)

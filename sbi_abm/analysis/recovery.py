@@ -1,0 +1,57 @@
+"""A recovery study: every method, at one budget, on series whose true parameters are known."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.errors import InputError, whole_number
+from sbi_abm.inference import methods as registry
+from sbi_abm.inference.problem import as_task
+from sbi_abm.models.model import Model
+from sbi_abm.progress import progress
+from sbi_abm.simulation import seeding
+from sbi_abm.simulation.task import Task
+
+
+def recovery_study(
+    task: Task | Model | str,
+    methods: Iterable[str] = ("npe", "abc", "smc", "msm", "surrogate"),
+    series: int = 20,
+    *,
+    budget: int = 10_000,
+    level: float = 0.9,
+    seed: int = 0,
+    threads: int | None = None,
+) -> pd.DataFrame:
+    """A row for each method. Error (root mean square) and width are shares of the prior, averaged over parameters.
+
+    A network is trained once and serves every series, so its `seconds` are the total spread over them.
+    """
+    task, methods = as_task(task), list(methods)
+    truths = task.prior.from_unit(seeding.uniforms(seed, "recovery", whole_number("series", series), len(task.prior)))
+    paths = task.paths(truths, seed=seeding.integer(seed, "recovery"))
+    cases = [(truth, path) for truth, path in zip(truths, paths, strict=True) if np.isfinite(task.moments.compute(path[None])).all()]
+    if not cases:
+        raise InputError("Every simulated series failed. Narrow the prior, or ask for more series.")
+    rows = []
+    with progress("recovering", len(methods) * len(cases), " fits") as bar:
+        for method in methods:
+            network = None
+            for number, (truth, path) in enumerate(cases):
+                if network is None:
+                    fit = registry.fit(task, path, method, budget=budget, seed=seed + number, threads=threads)
+                    network = fit.learnt if hasattr(fit.learnt, "fit_many") else None
+                else:
+                    fit = network.fit(path, seed=seed + number)
+                row = {"method": method, "seconds": fit.seconds, "simulations": fit.simulations, "share_answered": len(fit.draws) > 0}
+                if len(fit.draws):
+                    low, high = fit.interval(level).to_numpy().T
+                    row["error"] = np.mean((task.prior.to_unit(fit.estimate.to_numpy()) - task.prior.to_unit(truth)) ** 2)
+                    row["coverage"] = np.mean((low <= truth) & (truth <= high))
+                    row["width"] = np.mean(abs(task.prior.to_unit(high) - task.prior.to_unit(low)))
+                rows.append(row)
+                bar.update()
+    columns = ["method", "error", "coverage", "width", "seconds", "simulations", "share_answered"]
+    table = pd.DataFrame(rows, columns=columns).groupby("method", sort=False).mean()
+    return table.assign(error=np.sqrt(table["error"]))

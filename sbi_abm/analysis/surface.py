@@ -1,0 +1,50 @@
+"""The MSM distance over two parameters, so that its valley and its noise can be seen."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.errors import InputError, unknown, whole_number
+from sbi_abm.inference.distance import evaluate, inverse
+from sbi_abm.inference.fit import Fit
+from sbi_abm.moments.covariance import covariance
+from sbi_abm.simulation import seeding
+from sbi_abm.simulation.runner import Runner
+
+
+@dataclass(frozen=True, eq=False)
+class LossSurface:
+    """In both tables the columns are values of the first parameter and the rows of the second."""
+
+    fit: Fit
+    distance: pd.DataFrame
+    error: pd.DataFrame  # Monte Carlo
+
+
+def loss_surface(fit: Fit, x: str, y: str, *, points: int = 21, paths: int = 20, seed: int = 0, **workers: Any) -> LossSurface:
+    """Over the prior's range of `x` and `y`, with the rest at the estimate. Each point has shocks of its own."""
+    task, names, used = fit.task, list(fit.task.prior), [name in fit.used for name in fit.task.moments]
+    for name in (x, y):
+        if name not in names:
+            raise unknown("parameter", name, names)
+    if x == y or fit.estimate.isna().any():
+        raise InputError("A loss surface needs two different parameters, and a fit that has an estimate.")
+    points, paths, runner = whole_number("points", points, 2), whole_number("paths", paths, 2), Runner(task, **workers)
+    count = max(10 * paths, 10 * len(fit.used))
+    at_estimate = runner.moments(np.tile(fit.estimate, (count, 1)), seeding.keys(seed, "surface weights", count))
+    weights, observed = inverse(covariance(at_estimate[:, used])), fit.observed.moments.to_numpy()[used]
+
+    across, up = (pd.Index(task.prior[name].from_unit(np.linspace(0.01, 0.99, points)), name=name) for name in (x, y))
+    theta = np.tile(fit.estimate, (points, points, 1))
+    theta[..., names.index(x)], theta[..., names.index(y)] = np.meshgrid(across, up)
+    theta = theta.reshape(points**2, -1)
+    results = np.full((points**2, 2), np.nan)
+    allowed = np.flatnonzero(np.isfinite(task.prior.log_prob(theta)))
+    moments = runner.moments(np.repeat(theta[allowed], paths, axis=0), seeding.keys(seed, "surface", len(allowed) * paths))
+    for place, rows in zip(allowed, moments[:, used].astype(float).reshape(len(allowed), paths, -1), strict=True):
+        if np.isfinite(rows[:, 0]).sum() > paths / 2:
+            result = evaluate(rows, observed, weights)
+            results[place] = result.distance, result.error
+    return LossSurface(fit, *(pd.DataFrame(values.reshape(points, points), up, across) for values in results.T))

@@ -1,0 +1,61 @@
+"""The distance of simulated moments: (m_sim - m_real)' W (m_sim - m_real)."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sbi_abm.errors import InputError
+from sbi_abm.moments.covariance import covariance
+from sbi_abm.moments.pipeline import as_numbers
+
+
+def distance(simulated: Any, observed: Any = 0.0, weights: Any = None) -> Any:
+    """For one vector of moments or for rows of them. `weights` is the matrix W, or its diagonal; None is the identity."""
+    if hasattr(simulated, "keys") and hasattr(observed, "keys"):
+        observed = [observed[name] for name in simulated.keys()]  # noqa: SIM118 (a Series iterates over its values)
+    residuals = as_numbers(simulated) - as_numbers(observed)
+    return np.einsum("...i,ij,...j->...", residuals, weight_matrix(weights, residuals.shape[-1]), residuals)[()]
+
+
+def weight_matrix(weights: Any, size: int) -> np.ndarray:
+    matrix = np.eye(size) if weights is None else as_numbers(weights)
+    matrix = np.diag(matrix) if matrix.ndim == 1 else matrix
+    if matrix.shape != (size, size) or not np.isfinite(matrix).all():
+        raise InputError(f"weights must be a finite {size} by {size} matrix, but its shape is {matrix.shape}.")
+    return (matrix + matrix.T) / 2
+
+
+def root(matrix: np.ndarray, inverse: bool = False) -> np.ndarray:
+    """R with R'R equal to the matrix, or to its inverse. It works on correlations, so units do no harm."""
+    scale = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1.0))
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    if values[0] < -1e-8:
+        raise InputError("weights must be positive semi-definite, or a miss could lower the distance.")
+    if inverse:
+        return vectors.T / np.sqrt(np.maximum(values, 1e-10))[:, None] / scale
+    return vectors.T * np.sqrt(np.maximum(values, 0))[:, None] * scale
+
+
+def inverse(matrix: np.ndarray) -> np.ndarray:
+    half = root(matrix, inverse=True)
+    return half.T @ half
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The distance at one point, on paths that played no part in choosing it."""
+
+    distance: float
+    error: float  # Monte Carlo
+    residuals: np.ndarray
+    shares: np.ndarray  # each moment's part of the distance; with correlated moments a part can be negative
+
+
+def evaluate(simulated: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> Evaluation:
+    simulated = simulated[np.isfinite(simulated).all(axis=1)]
+    noise = weights @ covariance(simulated) / len(simulated)
+    residuals = simulated.mean(axis=0) - observed
+    pull, total = weights @ residuals, float(distance(residuals, 0, weights))
+    error = np.sqrt(4 * residuals @ noise @ pull + 2 * np.trace(noise @ noise))
+    return Evaluation(total, float(error), residuals, residuals * pull / max(total, 1e-300))

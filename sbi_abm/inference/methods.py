@@ -1,0 +1,50 @@
+"""Every method behind one call."""
+
+from importlib import import_module
+from typing import Any
+
+from sbi_abm.errors import unknown
+from sbi_abm.inference.fit import Fit
+from sbi_abm.inference.problem import as_task
+from sbi_abm.inference.shipped import shipped_checkpoints
+from sbi_abm.models.model import Model
+from sbi_abm.moments.observed import observe
+from sbi_abm.simulation.task import Task
+
+# Modules by name, so that a method without a network never loads torch.
+METHODS = {
+    "npe": "neural.amortised",
+    "abc": "abc",
+    "smc": "smc",
+    "msm": "msm",
+    "surrogate": "surrogate",
+    "sequential": "neural.sequential",
+    "stepwise": "neural.stepwise",
+}
+
+
+def fit(task: Task | Model | str, returns: Any, method: str = "npe", **options: Any) -> Fit:
+    """Fits by the named method, to which `options` go. With no budget, NPE uses a shipped checkpoint if one serves."""
+    if method not in METHODS:
+        raise unknown("method", method, METHODS)
+    task, options = as_task(task), {name: value for name, value in options.items() if value is not None}
+    if method == "npe" and set(options) <= {"without", "strict", "seed", "threads", "client"}:
+        posterior = shipped_for(task)
+        if posterior is not None:
+            observed = observe(returns, task.moments)
+            unused = [name for name in posterior.task.moments if name not in task.moments.names]
+            without = [*unused, *(name for name, kept in zip(task.moments, task.moments.mask(options.get("without", ())), strict=True) if not kept)]
+            return posterior.fit(observed, without, options.get("seed", 0), strict=options.get("strict", False))
+    return getattr(import_module(f"{__package__}.{METHODS[method]}"), f"fit_{method}")(task, returns, **options)
+
+
+def shipped_for(task: Task) -> Any:
+    """The shipped posterior that has this task's model and prior, and its moments among its own; otherwise None."""
+    if task.model.name not in shipped_checkpoints():
+        return None
+    own, usual = task.to_record(), Task(task.model.name).to_record()
+    if any(own[key] != usual[key] for key in ("built_in", "prior", "own_moments")) or set(own["moments"]) - set(usual["moments"]):
+        return None
+    from sbi_abm.inference.neural.checkpoint import load
+
+    return load(task.model.name)
