@@ -1,0 +1,68 @@
+"""The parts of a page, ready for its template. All their text is plain: the template escapes it."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from sbi_abm.errors import InputError
+from sbi_abm.inference import tables
+from sbi_abm.reporting.provenance import Record
+
+DOTS_PER_INCH = 170
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: list[str]
+    numeric: list[bool]
+    rows: list[list[str]]
+
+
+@dataclass(frozen=True)
+class Image:
+    png: str  # base64
+    inches: float
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    text: str = ""
+    table: Table | None = None
+    image: Image | None = None
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    status: str = ""  # a verdict's, which colours the opening
+    headline: str = ""
+    sentences: Sequence[str] = ()
+    sections: Sequence[Section] = ()
+    records: dict[str, Record] = field(default_factory=dict)  # how to repeat it, under headings
+
+
+def table(title: str, text: str, frame: pd.DataFrame, *, index: bool = True, folded: bool = False) -> Section:
+    headings = [str(name) for name in frame.columns]
+    numeric = [pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes]
+    rows = tables.formatted(frame).to_numpy().tolist()
+    if index:
+        headings, numeric = [str(frame.index.name or ""), *headings], [False, *numeric]
+        rows = [[tables.cell(name), *row] for name, row in zip(frame.index, rows, strict=True)]
+    return Section(title, text, Table(headings, numeric, rows), folded=folded)
+
+
+def figure(title: str, text: str, draw: Callable[[Figure], object]) -> Section:
+    """A figure that cannot be drawn gives its reason instead, and the rest of the page is still written."""
+    sheet, png = Figure(), io.BytesIO()
+    try:
+        draw(sheet)
+    except InputError as error:
+        return Section(title, f"Not drawn. {error}")
+    sheet.savefig(png, format="png", dpi=DOTS_PER_INCH, facecolor="white")
+    return Section(title, text, image=Image(base64.b64encode(png.getvalue()).decode(), sheet.get_figwidth()))

@@ -1,0 +1,38 @@
+"""One self-contained HTML page: the verdict, then tables and figures, then what is needed to repeat the run."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from sbi_abm.analysis.checking import Check
+from sbi_abm.analysis.ranking import Ranking
+from sbi_abm.errors import InputError
+from sbi_abm.inference.fit import Fit
+from sbi_abm.reporting import contents, provenance
+from sbi_abm.storage import PathLike, replacing, writable
+
+PAGES: dict[Any, Any] = {
+    Fit: contents.of_fit,
+    list | tuple | Mapping: contents.of_comparison,
+    Ranking: contents.of_ranking,
+    Check: contents.of_check,
+    pd.DataFrame: contents.of_table,
+}
+
+
+def report(subject: Any, path: PathLike, *, command: str | None = None) -> None:
+    """Writes the page of a fit, a list or dict of fits, a ranking, a check or a table. `command` is quoted in it."""
+    describe = next((describe for kind, describe in PAGES.items() if isinstance(subject, kind)), None)
+    if describe is None:
+        raise InputError(
+            f"Expected a fit, a list or dict of fits, a ranking, a check or a table, but got {type(subject).__name__}."
+        )
+    writable(path)
+    source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    text = template.render(page=describe(subject), command=command, software=provenance.software())
+    with replacing(path) as file:
+        file.write(text.encode(errors="replace"))  # a file's name need not be valid Unicode

@@ -1,0 +1,13 @@
+"""Figures, on matplotlib. Each function returns its axes and changes no global setting.
+
+`axes` may be axes of your own, as many as the figure has panels; an empty `Figure`, which is sized and filled without
+pyplot; or None, for a new pyplot figure.
+"""
+
+from sbi_abm.reporting.plots.corner import posterior
+from sbi_abm.reporting.plots.many import rolling
+from sbi_abm.reporting.plots.objective import convergence, loss_surface
+from sbi_abm.reporting.plots.predictive import facts, paths
+from sbi_abm.reporting.plots.studies import calibration, ranking
+
+__all__ = ["calibration", "convergence", "facts", "loss_surface", "paths", "posterior", "ranking", "rolling"]
