@@ -47,7 +47,9 @@ class Check:
         )
 
     def __repr__(self) -> str:
-        return "\n\n".join([self.conclusion, *(tables.formatted(one).to_string() for one in (self.parameters, self.by_length))])
+        return "\n\n".join(
+            [self.conclusion, *(tables.formatted(one).to_string() for one in (self.parameters, self.by_length))]
+        )
 
     def _repr_html_(self) -> str:
         return tables.to_html(self.conclusion, self.parameters) + tables.to_html("By length", self.by_length)
@@ -72,9 +74,13 @@ def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: i
         truth, moments = bank.theta.to_numpy(), bank.moments.to_numpy()
         draws = posterior.sample(moments, DRAWS, seed, length=length)
         verdicts = posterior.reach.judge(moments, length, posterior.task.moments.mask())
-        gain, error = calibration.information_gain(posterior.log_prob(truth, moments, length=length), prior.log_prob(truth))
+        gain, error = calibration.information_gain(
+            posterior.log_prob(truth, moments, length=length), prior.log_prob(truth)
+        )
         rows[length] = {
-            **{f"coverage {name}": cover for name, cover in zip(prior, calibration.coverage(draws, truth), strict=True)},
+            **{
+                f"coverage {name}": cover for name, cover in zip(prior, calibration.coverage(draws, truth), strict=True)
+            },
             "consistent": np.mean([verdict.status == "consistent" for verdict in verdicts]),
             "information_gain": gain,
             "information_gain_error": error,
@@ -94,7 +100,9 @@ def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: i
     )
 
 
-def check_near(posterior: "Posterior", returns: Any, *, budget: int | None = None, seed: int = 0, **workers: Any) -> pd.DataFrame:
+def check_near(
+    posterior: "Posterior", returns: Any, *, budget: int | None = None, seed: int = 0, **workers: Any
+) -> pd.DataFrame:
     """For one series, by parameter: three second opinions on the network's answer.
 
     `coverage_near` is that of 90% intervals on the fresh simulations most like the data. `abc_shift` is how far a fresh
@@ -109,7 +117,9 @@ def check_near(posterior: "Posterior", returns: Any, *, budget: int | None = Non
     # Chosen by their moments and not their parameters, so a right posterior covers these at the nominal rate too.
     near = bank.take(np.argsort(np.linalg.norm(offsets, axis=1))[: min(NEIGHBOURS, len(bank) // 4)])
     nearby = posterior.sample(near.moments, DRAWS, seed, length=length, without=aside)
-    table = fit.summary()[["estimate", "low", "high"]].assign(coverage_near=calibration.coverage(nearby, near.theta.to_numpy()))
+    table = fit.summary()[["estimate", "low", "high"]].assign(
+        coverage_near=calibration.coverage(nearby, near.theta.to_numpy())
+    )
     other = fit_abc(bank, fit.observed, without=aside, seed=seed)
     if len(other.draws):
         table["abc_estimate"] = other.estimate

@@ -80,5 +80,7 @@ def _distances(fits: dict[str, Fit], paths: int | None, seed: int) -> dict[str, 
     if not simulated:
         return {}
     weights = inverse(np.mean([covariance(rows) for rows in simulated.values()], axis=0))
-    results = {label: evaluate(rows, first.observed.moments[shared].to_numpy(), weights) for label, rows in simulated.items()}
+    results = {
+        label: evaluate(rows, first.observed.moments[shared].to_numpy(), weights) for label, rows in simulated.items()
+    }
     return {label: (result.distance, result.error) for label, result in results.items()}

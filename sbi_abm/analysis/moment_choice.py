@@ -34,15 +34,27 @@ class MomentValues:
 
 
 def moment_values(
-    posterior: "Posterior", n: int = 1000, *, length: int | None = None, keep: float = 0.95, seed: int = 0, **workers: Any
+    posterior: "Posterior",
+    n: int = 1000,
+    *,
+    length: int | None = None,
+    keep: float = 0.95,
+    seed: int = 0,
+    **workers: Any,
 ) -> MomentValues:
     """On `n` fresh simulations. The small set grows by the most informative moment until it has `keep` of the gain."""
-    bank, prior, names = fresh_bank(posterior, n, seed, length, **workers), posterior.task.prior, posterior.task.moments.names
+    bank, prior, names = (
+        fresh_bank(posterior, n, seed, length, **workers),
+        posterior.task.prior,
+        posterior.task.moments.names,
+    )
     log_prior, some = prior.log_prob(bank.theta.to_numpy()), bank.take(slice(300))
 
     def gain(kept: Any) -> float:
         without = [name for name in names if name not in kept]
-        return information_gain(posterior.log_prob(bank.theta, bank.moments, length=bank.lengths, without=without), log_prior)[0]
+        return information_gain(
+            posterior.log_prob(bank.theta, bank.moments, length=bank.lengths, without=without), log_prior
+        )[0]
 
     def narrowing(name: str) -> Any:
         draws = posterior.sample(some.moments, 100, seed, length=some.lengths, without=set(names) - {name})
@@ -61,10 +73,14 @@ def moment_values(
 def drop_each_moment(fit: Fit) -> pd.DataFrame:
     """Moments by parameters: how far this NPE fit's median moves without each, in posterior standard deviations."""
     if fit.method != "npe" or fit.learnt is None or len(fit.used) < 2:
-        raise InputError("This needs a fit on several moments, fresh from a posterior. For others, fit again with without=.")
+        raise InputError(
+            "This needs a fit on several moments, fresh from a posterior. For others, fit again with without=."
+        )
     draws, unused = fit.required_draws(), [name for name in fit.task.moments if name not in fit.used]
     rows = {}
     for name in fit.used:
-        other = fit.learnt.sample(fit.observed.moments, len(draws), fit.seed, length=fit.observed.length, without=[*unused, name])
+        other = fit.learnt.sample(
+            fit.observed.moments, len(draws), fit.seed, length=fit.observed.length, without=[*unused, name]
+        )
         rows[name] = shifts(draws, other[0], fit.task.prior)
     return pd.DataFrame(rows).T

@@ -20,7 +20,7 @@ from sbi_abm.errors import InputError
 from sbi_abm.inference import tables
 from sbi_abm.inference.problem import Problem, as_task, usual_budget
 from sbi_abm.models.registry import BUILT_IN
-from sbi_abm.moments.observed import Observed
+from sbi_abm.moments.observed import Observed, length_of
 from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.moments.scaling import Scaling
 from sbi_abm.progress import progress
@@ -51,7 +51,9 @@ class Ranking:
             cause = next((verdict.cause for verdict in self.verdicts.values() if verdict.cause), "")
             return f"None of these models can produce this data. {cause}".strip()
         probability, error = self.table.loc[self.best, ["probability", "error"]]
-        return f"{self.best} is the most probable of these models, at {probability:.0%} (Monte Carlo error {error:.0%})."
+        return (
+            f"{self.best} is the most probable of these models, at {probability:.0%} (Monte Carlo error {error:.0%})."
+        )
 
     def __repr__(self) -> str:
         return f"{self.conclusion}\n{tables.formatted(self.table).to_string()}"
@@ -78,8 +80,10 @@ def rank(
     budget = budget or min(usual_budget(task, 80_000) for task in named.values())
     problems, rows, diverged = {}, [], []
     for label, task in named.items():
-        task = task.replace(moments=common, length=getattr(returns, "length", None) or max(len(returns), 2))
-        problem = problems[label] = Problem(task, returns, budget=budget, smallest_budget=2 * FEWEST_ROWS, seed=seed, **options)
+        task = task.replace(moments=common, length=length_of(returns))
+        problem = problems[label] = Problem(
+            task, returns, budget=budget, smallest_budget=2 * FEWEST_ROWS, seed=seed, **options
+        )
         bank = draw_bank(problem.runner, budget, seed, f"rank {len(rows)}")
         if bank.n_failed < len(bank):
             problem.judge_by(bank)
@@ -140,14 +144,21 @@ def _classify(rows: list[np.ndarray], values: np.ndarray, seed: int) -> tuple[np
     features = scaling(np.vstack([values, moments]))
     # Models differ in how moments move together, which whitening brings out.
     spreads, axes = np.linalg.eigh(np.atleast_2d(np.cov(features[1:].T)))
-    features = np.clip((features - features[1:].mean(axis=0)) @ axes / np.sqrt(spreads + 1e-4), -10, 10).astype(np.float32)
+    features = np.clip((features - features[1:].mean(axis=0)) @ axes / np.sqrt(spreads + 1e-4), -10, 10).astype(
+        np.float32
+    )
     chances = np.zeros((CLASSIFIERS, 1 + held, models))
-    with progress("ranking", CLASSIFIERS, " classifiers") as bar, warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with (
+        progress("ranking", CLASSIFIERS, " classifiers") as bar,
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+    ):
         for member in chances:
             sample = rng.integers(held, len(labels), len(labels) - held)
             batch, state = min(512, len(sample) // 20), int(rng.integers(2**31))
             epochs = int(np.clip(STEPS * batch // len(sample), 3, 15))
-            classifier = MLPClassifier((64, 64), batch_size=batch, max_iter=epochs, alpha=1e-2, warm_start=True, random_state=state)
+            classifier = MLPClassifier(
+                (64, 64), batch_size=batch, max_iter=epochs, alpha=1e-2, warm_start=True, random_state=state
+            )
             for rate in (6e-3, 6e-4):  # the slow finish takes the optimiser's own noise out of the probabilities
                 classifier.set_params(learning_rate_init=rate).fit(features[1 + sample], labels[sample])
             member[:, classifier.classes_] = classifier.predict_proba(features[: 1 + held])

@@ -16,7 +16,7 @@ from sbi_abm.simulation.task import Task
 
 def recovery_study(
     task: Task | Model | str,
-    methods: Iterable[str] = ("npe", "abc", "smc", "msm", "surrogate"),
+    methods: Iterable[str] = registry.USUAL_METHODS,
     series: int = 20,
     *,
     budget: int = 10_000,
@@ -31,7 +31,11 @@ def recovery_study(
     task, methods = as_task(task), list(methods)
     truths = task.prior.from_unit(seeding.uniforms(seed, "recovery", whole_number("series", series), len(task.prior)))
     paths = task.paths(truths, seed=seeding.integer(seed, "recovery"))
-    cases = [(truth, path) for truth, path in zip(truths, paths, strict=True) if np.isfinite(task.moments.compute(path[None])).all()]
+    cases = [
+        (truth, path)
+        for truth, path in zip(truths, paths, strict=True)
+        if np.isfinite(task.moments.compute(path[None])).all()
+    ]
     if not cases:
         raise InputError("Every simulated series failed. Narrow the prior, or ask for more series.")
     rows = []
@@ -44,10 +48,17 @@ def recovery_study(
                     network = fit.learnt if hasattr(fit.learnt, "fit_many") else None
                 else:
                     fit = network.fit(path, seed=seed + number)
-                row = {"method": method, "seconds": fit.seconds, "simulations": fit.simulations, "share_answered": len(fit.draws) > 0}
+                row = {
+                    "method": method,
+                    "seconds": fit.seconds,
+                    "simulations": fit.simulations,
+                    "share_answered": len(fit.draws) > 0,
+                }
                 if len(fit.draws):
                     low, high = fit.interval(level).to_numpy().T
-                    row["error"] = np.mean((task.prior.to_unit(fit.estimate.to_numpy()) - task.prior.to_unit(truth)) ** 2)
+                    row["error"] = np.mean(
+                        (task.prior.to_unit(fit.estimate.to_numpy()) - task.prior.to_unit(truth)) ** 2
+                    )
                     row["coverage"] = np.mean((low <= truth) & (truth <= high))
                     row["width"] = np.mean(abs(task.prior.to_unit(high) - task.prior.to_unit(low)))
                 rows.append(row)

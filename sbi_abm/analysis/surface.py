@@ -23,7 +23,9 @@ class LossSurface:
     error: pd.DataFrame  # Monte Carlo
 
 
-def loss_surface(fit: Fit, x: str, y: str, *, points: int = 21, paths: int = 20, seed: int = 0, **workers: Any) -> LossSurface:
+def loss_surface(
+    fit: Fit, x: str, y: str, *, points: int = 21, paths: int = 20, seed: int = 0, **workers: Any
+) -> LossSurface:
     """Over the prior's range of `x` and `y`, with the rest at the estimate. Each point has shocks of its own."""
     task, names, used = fit.task, list(fit.task.prior), [name in fit.used for name in fit.task.moments]
     for name in (x, y):
@@ -42,7 +44,9 @@ def loss_surface(fit: Fit, x: str, y: str, *, points: int = 21, paths: int = 20,
     theta = theta.reshape(points**2, -1)
     results = np.full((points**2, 2), np.nan)
     allowed = np.flatnonzero(np.isfinite(task.prior.log_prob(theta)))
-    moments = runner.moments(np.repeat(theta[allowed], paths, axis=0), seeding.keys(seed, "surface", len(allowed) * paths))
+    moments = runner.moments(
+        np.repeat(theta[allowed], paths, axis=0), seeding.keys(seed, "surface", len(allowed) * paths)
+    )
     for place, rows in zip(allowed, moments[:, used].astype(float).reshape(len(allowed), paths, -1), strict=True):
         if np.isfinite(rows[:, 0]).sum() > paths / 2:
             result = evaluate(rows, observed, weights)

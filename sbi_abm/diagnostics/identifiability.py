@@ -1,5 +1,6 @@
 """What one posterior says the data can and cannot tell. Widths are shares of the prior, so units do not matter."""
 
+from collections.abc import Callable
 from itertools import combinations
 
 import numpy as np
@@ -11,7 +12,7 @@ from sbi_abm.simulation import seeding
 PINNED, NARROWED = 0.7, 0.25
 EDGE_BAND, EDGE_MASS = 0.05, 0.2  # four times the prior's own mass in its outermost twentieth
 TRADE_OFF = 0.4  # rank correlation
-FORMS = {"{} * {}": np.multiply, "{} / {}": np.divide, "{} + {}": np.add, "{} - {}": np.subtract}
+SIMPLICITY = 0.08
 
 
 def _prior_sample(prior: Prior) -> np.ndarray:
@@ -48,22 +49,31 @@ def trade_offs(draws: np.ndarray, prior: Prior) -> pd.DataFrame:
     for i, j in combinations(range(len(names)), 2):
         if not abs(correlation[i, j]) > TRADE_OFF:
             continue
-        positive = min(prior.low[i], prior.low[j]) >= 0
-        with np.errstate(all="ignore"):
-            values = {form: (f(draws[:, i], draws[:, j]), f(sample[:, i], sample[:, j])) for form, f in FORMS.items()}
+        forms = _forms(names[i], names[j], draws[:, [i, j]], positive=min(prior.low[i], prior.low[j]) >= 0)
+        values = {form: (f(draws[:, i], draws[:, j]), f(sample[:, i], sample[:, j])) for form, f in forms.items()}
         scores = {form: _narrowed(_quantiles(*pair)) for form, pair in values.items()}
-        # A sum of unlike quantities seldom means anything, so where a product makes sense a sum must clearly beat it.
-        best = max(
-            scores, key=lambda form: (1 if positive else -1) * 0.05 * ("*" in form or "/" in form) + scores[form]
-        )
+        # The sum has a fitted weight and seldom a meaning, so it must clearly beat a product or a ratio.
+        simple = list(scores)[:-1]
+        best = max(scores, key=lambda form: scores[form] + SIMPLICITY * (form in simple))
         row = {"first": names[i], "second": names[j], "correlation": correlation[i, j], "combination": ""}
-        if 1 - scores[best] < 0.85 * (1 - max(alone[i], alone[j])):
+        if scores[best] > NARROWED and 1 - scores[best] < 0.8 * (1 - max(alone[i], alone[j])):
             low, estimate, high = np.quantile(values[best][0], [0.05, 0.5, 0.95])
             known = {"estimate": estimate, "low": low, "high": high, "narrowed": scores[best]}
-            row |= {"combination": best.format(names[i], names[j]), **known}
+            row |= {"combination": best, **known}
         rows.append(row)
     columns = ["first", "second", "correlation", "combination", "estimate", "low", "high", "narrowed"]
     return pd.DataFrame(rows, columns=columns).sort_values("correlation", key=abs, ascending=False, ignore_index=True)
+
+
+def _forms(first: str, second: str, pair: np.ndarray, positive: bool) -> dict[str, Callable]:
+    """Combinations by their formula: last, the sum that varies least."""
+    weight = float(f"{-np.sign(np.cov(pair.T)[0, 1]) * pair[:, 0].std() / pair[:, 1].std():.2g}")
+    weight = np.sign(weight) if 0.85 < abs(weight) < 1.15 else weight
+    factor = "" if abs(weight) == 1 else f"{abs(weight):g} "
+    simple = {f"{first} * {second}": np.multiply, f"{first} / {second}": lambda a, b: a / (b + 1e-300)}
+    return (simple if positive else {}) | {
+        f"{first} {'+' if weight > 0 else '-'} {factor}{second}": lambda a, b: a + weight * b
+    }
 
 
 def shifts(draws: np.ndarray, other: np.ndarray, prior: Prior) -> pd.Series:

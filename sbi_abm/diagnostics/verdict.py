@@ -33,7 +33,7 @@ class Verdict:
         }[self.status] + (f" {self.cause}" if self.cause else "")
 
     def __str__(self) -> str:
-        return f"{self.status}: {self.explanation}"
+        return f"{self.status}. {self.explanation}"
 
 
 class _Names(tuple):

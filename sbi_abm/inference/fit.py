@@ -127,7 +127,7 @@ class Fit:
 
     def to_latex(self, level: float = 0.9) -> str:
         """A booktabs table, with the verdict as its caption."""
-        caption = f"{self.task.model.name} by {self.method}, with {level:.0%} intervals. Verdict {self.verdict}"
+        caption = f"{self.task.model.name} by {self.method}, with {level:.0%} intervals. Verdict: {self.verdict}"
         return tables.to_latex(self.summary(level)[["meaning", "estimate", "low", "high", "narrowed"]], caption)
 
     def to_arviz(self) -> Any:
@@ -146,9 +146,9 @@ class Fit:
 
     def __repr__(self) -> str:
         table = tables.formatted(self.summary()[["estimate", "low", "high", "narrowed"]]).to_string()
-        heading = f"Fit of {self.task.model.name} by {self.method}. Verdict {self.verdict}"
+        heading = f"Fit of {self.task.model.name} by {self.method}. Verdict: {self.verdict}"
         return "\n".join([heading, *([table] if self.estimate.notna().any() else []), *self.findings()])
 
     def _repr_html_(self) -> str:
-        heading = f"{self.task.model.name} by {self.method}. Verdict {self.verdict}"
+        heading = f"{self.task.model.name} by {self.method}. Verdict: {self.verdict}"
         return tables.to_html(heading, self.summary(), self.findings())

@@ -1,14 +1,16 @@
 """Every method behind one call."""
 
+from dataclasses import replace
 from importlib import import_module
+from itertools import compress
 from typing import Any
 
+from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.errors import unknown
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.problem import as_task
 from sbi_abm.inference.shipped import shipped_checkpoints
 from sbi_abm.models.model import Model
-from sbi_abm.moments.observed import observe
 from sbi_abm.simulation.task import Task
 
 # Modules by name, so that a method without a network never loads torch.
@@ -21,20 +23,27 @@ METHODS = {
     "sequential": "neural.sequential",
     "stepwise": "neural.stepwise",
 }
+USUAL_METHODS = ("npe", "abc", "smc", "msm", "surrogate")
 
 
-def fit(task: Task | Model | str, returns: Any, method: str = "npe", **options: Any) -> Fit:
-    """Fits by the named method, to which `options` go. With no budget, NPE uses a shipped checkpoint if one serves."""
+def fit(task: Task | Model | str, returns: Any, method: str = "npe", *, verdict: Verdict | None = None, **options: Any) -> Fit:
+    """Fits by the named method, to which `options` go. With no budget, NPE uses a shipped checkpoint if one serves.
+
+    Given another fit's `verdict` on the same task and data, this one sets the same moments aside.
+    """
+    if verdict is not None and verdict.set_aside:
+        result = fit(task, returns, method, **options | {"without": [*options.get("without", ()), *verdict.set_aside]})
+        status = "rejected" if result.verdict.status == "rejected" else "partial"
+        return replace(result, verdict=replace(result.verdict, status=status, failed=(*verdict.failed, *result.verdict.failed)))  # type: ignore[arg-type]
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     task, options = as_task(task), {name: value for name, value in options.items() if value is not None}
     if method == "npe" and set(options) <= {"without", "strict", "seed", "threads", "client"}:
         posterior = shipped_for(task)
         if posterior is not None:
-            observed = observe(returns, task.moments)
-            unused = [name for name in posterior.task.moments if name not in task.moments.names]
-            without = [*unused, *(name for name, kept in zip(task.moments, task.moments.mask(options.get("without", ())), strict=True) if not kept)]
-            return posterior.fit(observed, without, options.get("seed", 0), strict=options.get("strict", False))
+            wanted = set(compress(task.moments, task.moments.mask(options.get("without", ()))))
+            without = [name for name in posterior.task.moments if name not in wanted]
+            return posterior.fit(returns, without, options.get("seed", 0), strict=options.get("strict", False))
     return getattr(import_module(f"{__package__}.{METHODS[method]}"), f"fit_{method}")(task, returns, **options)
 
 

@@ -24,7 +24,7 @@ from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
 DRAWS = 4000
-DRIVING_SHIFT = 1.0  # posterior standard deviations
+DRIVING_SHIFT = 0.75  # posterior standard deviations
 
 
 def as_task(task: Task | Model | str) -> Task:

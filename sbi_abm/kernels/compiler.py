@@ -21,8 +21,8 @@ from numba.core.untyped_passes import LiteralPropagationSubPipelinePass
 from numba.extending import intrinsic
 
 from sbi_abm.kernels import maths
-from sbi_abm.kernels.digest import digest, is_library_code
-from sbi_abm.kernels.jit import INLINE, SUMS
+from sbi_abm.kernels.digest import COPIES, digest, is_library_code
+from sbi_abm.kernels.jit import ALWAYS, INLINE, SUMS
 
 VECTORISABLE: dict[Callable, Callable] = {math.pow: maths.power, np.power: maths.power} | {
     getattr(library, name): getattr(maths, name)
@@ -40,7 +40,7 @@ def cached(template: Callable, **bindings: Any) -> Dispatcher:
 def fresh(function: Callable) -> Dispatcher:
     """A numba function as its source, and that of its callees, reads now."""
     options = {name: value for name, value in getattr(function, "targetoptions", SUMS).items() if name != "nopython"}
-    options |= {"nogil": True, "locals": getattr(function, "locals", {}), "pipeline_class": FreshCompiler}
+    options |= ALWAYS | {"locals": getattr(function, "locals", {}), "pipeline_class": FreshCompiler}
     return _build(function, "fresh", options)
 
 
@@ -52,7 +52,7 @@ def single_precision(function: Callable) -> Dispatcher:
 def _copy(function: Any, bindings: dict[str, Any]) -> FunctionType:
     source = getattr(function, "py_func", function)
     # A cached function imports its module by name when it loads, and a user's file may not be importable.
-    scope = source.__globals__ | bindings | {"__name__": __name__}
+    scope = source.__globals__ | bindings | {"__name__": COPIES}
     return FunctionType(source.__code__, scope, source.__name__, source.__defaults__, source.__closure__)
 
 

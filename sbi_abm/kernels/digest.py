@@ -10,7 +10,8 @@ from typing import Any
 
 from numba.core.dispatcher import Dispatcher
 
-LIBRARIES = {"numba", "numpy", "scipy", "math", "random", "builtins"}
+LIBRARIES = {"numba", "numpy", "scipy", "llvmlite"}
+COPIES = f"{__package__}.compiler"  # the module of every function that is rebuilt here, a user's included
 
 
 def digest(function: Callable) -> str:
@@ -18,10 +19,11 @@ def digest(function: Callable) -> str:
     return hashlib.sha256(b"\0".join([_own_source(), *_contents(function, (), set())])).hexdigest()[:24]
 
 
-def is_library_code(function: Callable) -> bool:
-    """Whether numba or this folder already says how to compile the function."""
-    module = function.__module__ or ""
-    return module.partition(".")[0] in LIBRARIES or module.startswith(f"{__package__}.")
+def is_library_code(value: Any) -> bool:
+    """Whether this is a function that numba, or this folder, already knows how to compile."""
+    module = getattr(value, "__module__", None) or ""
+    own = module.startswith(f"{__package__}.") and module != COPIES
+    return callable(value) and hasattr(value, "__name__") and (own or module.partition(".")[0] in LIBRARIES)
 
 
 @cache
@@ -43,10 +45,14 @@ def _contents(value: Any, names: tuple[str, ...], seen: set) -> Iterator[bytes]:
         names = _names(value.__code__)
         parts = [value.__code__, value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()]]
         found = [value.__globals__[name] for name in names if name in value.__globals__]
-        parts += [item.__name__ if _is_library_function(item) else item for item in found]
+        parts += [f"{item.__module__}.{item.__name__}" if is_library_code(item) else item for item in found]
     elif isinstance(value, CodeType):
         parts = [value.co_code, value.co_names, value.co_argcount, value.co_consts]
-    elif isinstance(value, ModuleType) and value.__name__ not in LIBRARIES and (value, names) not in seen:
+    elif (
+        isinstance(value, ModuleType)
+        and value.__name__.partition(".")[0] not in LIBRARIES
+        and (value, names) not in seen
+    ):
         seen.add((value, names))
         parts = [vars(value)[name] for name in names if name in vars(value)]
     elif isinstance(value, FunctionType | ModuleType):
@@ -61,10 +67,6 @@ def _contents(value: Any, names: tuple[str, ...], seen: set) -> Iterator[bytes]:
         yield _serialised(value)
     for part in parts:
         yield from _contents(part, names, seen)
-
-
-def _is_library_function(value: Any) -> bool:
-    return callable(value) and hasattr(value, "__name__") and hasattr(value, "__module__") and is_library_code(value)
 
 
 def _serialised(value: Any) -> bytes:

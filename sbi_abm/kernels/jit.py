@@ -5,10 +5,12 @@ from typing import Any
 
 import numba
 
+# A callee that is not inlined is optimised twice, alone and within its caller, and the two copies can round differently.
+# A process that has just compiled would run the first and one that loaded the cache the second.
+ALWAYS: dict[str, Any] = {"forceinline": True, "nogil": True, "no_cfunc_wrapper": True}
 # Neither `nnan` nor `ninf`: with them the compiler may optimise a diverged path into a finite one.
-ORDERED: dict[str, Any] = {"error_model": "numpy", "nogil": True, "fastmath": {"contract", "nsz", "arcp"}}
-INLINE: dict[str, Any] = ORDERED | {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-SUMS: dict[str, Any] = ORDERED | {"fastmath": ORDERED["fastmath"] | {"reassoc"}}
+INLINE: dict[str, Any] = ALWAYS | {"error_model": "numpy", "fastmath": {"contract", "nsz", "arcp"}}
+SUMS: dict[str, Any] = INLINE | {"fastmath": INLINE["fastmath"] | {"reassoc"}}
 
 
 def jit(function: Callable) -> Any:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core.errors import TypingError
+from numba.core.errors import RequireLiteralValue, TypingError
 from numba.extending import intrinsic
 
 from sbi_abm.kernels.compiler import cached, single_precision
@@ -76,6 +76,8 @@ def _load(typing_context: Any, array: types.Array, offset: types.Integer, count:
 
 @intrinsic(prefer_literal=True)
 def _store(typing_context: Any, array: types.Array, offset: types.Integer, count: Any, values: Any) -> tuple:
+    if not isinstance(count, types.IntegerLiteral):  # numba's second try, after the error below
+        raise RequireLiteralValue(count)
     if not isinstance(values, types.BaseTuple) or len(values) != count.literal_value:
         raise TypingError(f"the new state must be a tuple of {count.literal_value} numbers, but it is {values}")
 

@@ -84,12 +84,12 @@ def _centred(bits: u32) -> f32:
 
 @inline
 def uniform_pair(key: u32, agent: int) -> tuple[f32, f32]:
-    """Two independent U(-1, 1) numbers of 16 bits each for this agent. For compiled code."""
+    """Two independent U(-1, 1) numbers of 16 bits each for this agent."""
     bits = _hash(key, agent)
     return _centred(bits), _centred(u32(bits >> u32(16)))
 
 
 @inline
 def normal_pair(key: u32, agent: int) -> tuple[f32, f32]:
-    """Two independent N(0, 1) numbers for this agent. For compiled code."""
+    """Two independent N(0, 1) numbers for this agent."""
     return box_muller(_hash(key, 2 * agent), _hash(key, 2 * agent + 1))

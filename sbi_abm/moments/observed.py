@@ -33,6 +33,21 @@ def observe(data: Any, moments: Moments) -> Observed:
     """From a series or an `Observed`, to one whose moments are a Series in the given order, NaN where absent."""
     if isinstance(data, Observed):
         return observe(data.series, moments) if data.series is not None else _aligned(data, moments)
+    series = _as_series(data)
+    measured = moments(series)
+    if undefined := list(measured.index[~np.isfinite(measured)]):
+        raise InputError(
+            f"The moments {', '.join(undefined[:5])} are undefined for this series, as when nearly all its values are "
+            "zero or equal in size. Check the column, or use a lower frequency."
+        )
+    return Observed(measured, len(series), series)
+
+
+def length_of(data: Any) -> int:
+    return data.length if isinstance(data, Observed) else len(_as_series(data))
+
+
+def _as_series(data: Any) -> pd.Series:
     if isinstance(data, str):
         raise InputError(f"Expected returns, but got the text {data!r}. Read a file with sa.read_returns first.")
     if isinstance(data, pd.DataFrame) and data.shape[1] == 1:
@@ -41,15 +56,7 @@ def observe(data: Any, moments: Moments) -> Observed:
     if values.ndim != 1:
         raise InputError(f"Expected one series, but got shape {values.shape}. Pick a column, or use fit_many.")
     series = data.astype(float) if isinstance(data, pd.Series) else pd.Series(values)
-    if isinstance(series.index, pd.DatetimeIndex):
-        series = series.sort_index(kind="stable")
-    measured = moments(series)
-    if undefined := list(measured.index[~np.isfinite(measured)]):
-        raise InputError(
-            f"The moments {', '.join(undefined[:5])} are undefined for this series, as when nearly all its values are "
-            "zero or equal in size. Check the column, or use a lower frequency."
-        )
-    return Observed(measured, len(series), series)
+    return series.sort_index(kind="stable") if isinstance(series.index, pd.DatetimeIndex) else series
 
 
 def _aligned(given: Observed, moments: Moments) -> Observed:

@@ -7,16 +7,15 @@ from contextlib import contextmanager
 from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
 import numpy as np
 import psutil
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.kernels.lanes import LANES
-from sbi_abm.models.model import Model, StepModel
-from sbi_abm.models.registry import BUILT_IN, find_model, local_modules
+from sbi_abm.models.model import StepModel
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.progress import progress
+from sbi_abm.simulation.packing import pack, unpack
 
 if TYPE_CHECKING:
     from sbi_abm.simulation.task import Task
@@ -118,12 +117,12 @@ class Runner:
     @contextmanager
     def _mapper(self, moments: Moments | None, holds_the_gil: bool) -> Iterator[Callable]:
         if self.client is not None:
-            remote = partial(_evaluate_packed, _pack(self.task.model, moments))
+            remote = partial(_evaluate_packed, pack(self.task.model, moments))
             yield lambda pieces: self.client.gather(self.client.map(remote, list(pieces), pure=False))
         elif holds_the_gil:
             from joblib import Parallel, delayed
 
-            remote = partial(_evaluate_packed, _pack(self.task.model, moments))
+            remote = partial(_evaluate_packed, pack(self.task.model, moments))
             yield lambda pieces: Parallel(self.threads, return_as="generator")(map(delayed(remote), pieces))
         else:
             pool = ThreadPoolExecutor(self.threads)
@@ -155,29 +154,10 @@ def _evaluate(simulator: Callable, moments: Moments | None, rows: Rows) -> np.nd
     return np.concatenate(results)
 
 
-def _pack(model: Model, moments: Moments | None) -> bytes:
-    """A user's own modules travel by value, so that workers run the code as it is here, without needing its files."""
-    job = (model.name if BUILT_IN.get(model.name) is model else model, moments)
-    registered = cloudpickle.list_registry_pickle_by_value()
-    modules = [module for module in local_modules() if module.__name__ not in registered]
-    try:
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        return cloudpickle.dumps(job)
-    except Exception as error:
-        raise InputError(
-            f"The model {model.name!r} or a moment cannot be sent to other processes ({error}). "
-            "Create that object inside the function, or run with threads=1."
-        ) from error
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
 @lru_cache(maxsize=4)
 def _unpack(packed: bytes) -> tuple[Callable, Moments | None]:
-    model, moments = cloudpickle.loads(packed)
-    return find_model(model).simulator(), moments
+    model, moments = unpack(packed)
+    return model.simulator(), moments
 
 
 def _evaluate_packed(packed: bytes, rows: Rows) -> np.ndarray:

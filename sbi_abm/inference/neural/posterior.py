@@ -18,6 +18,7 @@ from sbi_abm.errors import InputError, whole_number
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.neural.network import Architecture, seeded
 from sbi_abm.inference.problem import DRAWS, Problem, check_length_served
+from sbi_abm.moments.observed import length_of
 from sbi_abm.moments.pipeline import as_table
 from sbi_abm.moments.scaling import Scaling
 from sbi_abm.simulation import seeding
@@ -86,8 +87,8 @@ class Posterior:
         self, returns: Any, without: Iterable[str] = (), seed: int = 0, *, strict: bool = False, draws: int = DRAWS
     ) -> Fit:
         """The verdict on one series and, unless that is "rejected", its posterior given the moments within reach."""
+        check_length_served(self.task, length_of(returns), "posterior")
         problem = Problem(self.task, returns, without=without, strict=strict or not self.masking, seed=seed)
-        check_length_served(self.task, problem.observed.length, "posterior")
         problem.judge(self.reach)
         return self.answer(problem, draws=draws, simulations=self.training["rows"])
 

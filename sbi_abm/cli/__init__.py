@@ -1,0 +1,42 @@
+"""The command line: argument parsing, and nothing that the library cannot do.
+
+Commands import the library only when they run, so that help is instant.
+"""
+
+import logging
+import sys
+import warnings
+
+import typer
+
+from sbi_abm.cli import building, fitting, studying
+from sbi_abm.cli.options import flattened
+from sbi_abm.errors import InputError
+
+app = typer.Typer(
+    help="Calibrate agent-based market models to real returns. Try: sbi-abm fit sp500",
+    epilog="Exit status: 0 done, 2 wrong input, 3 a single fit whose verdict is 'rejected'.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(fitting.fit, fitting.facts, building.models, building.simulate, building.train),
+    *(studying.check, studying.compare, studying.rank),
+):
+    app.command()(flattened(command))
+
+
+def main() -> None:
+    logger = logging.getLogger("sbi_abm")
+    logger.addHandler(logging.StreamHandler())
+    logger.setLevel(logging.INFO)
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # type: ignore[assignment]
+    try:
+        app(prog_name="sbi-abm")
+    except (InputError, OSError) as error:
+        from sbi_abm.reporting.terminal import note
+
+        note(f"Error: {error}")
+        sys.exit(2)

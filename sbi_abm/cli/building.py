@@ -1,0 +1,131 @@
+"""`models`, `simulate` and `train`."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import sbi_abm as sa
+from sbi_abm.cli import options as shared
+from sbi_abm.cli.options import Force, Running, Setup
+from sbi_abm.errors import InputError, unknown
+
+Output = Annotated[Path, Option("-o", "--output", help="The file to write.")]
+RECIPE_KEYS = ("model", "rows", "moments", "length", "prior", "fixed", "seed", "train")
+TRAINING_KEYS = ("estimator", "trainer", "epochs", "width", "members", "masking", "device")
+
+
+def models(model: Annotated[str | None, Argument(help="Show only this one; file.py:name works too.")] = None) -> None:
+    """The models, their parameters and priors, and the shipped checkpoints."""
+    import pandas as pd
+
+    from sbi_abm.inference.shipped import shipped_checkpoints
+    from sbi_abm.models.registry import BUILT_IN
+    from sbi_abm.reporting.terminal import say, show_table
+
+    for name in [model] if model else BUILT_IN:
+        task = sa.Task(name)
+        rows = {key: {"meaning": one.meaning, "prior": str(one)} for key, one in task.prior.items()}
+        table = pd.DataFrame.from_dict(rows, orient="index").assign(default=task.defaults).rename_axis("parameter")
+        show_table(table, f"{task.model.name}: {task.model.description}")
+        say(
+            "Shipped checkpoint: yes."
+            if name in shipped_checkpoints()
+            else "Shipped checkpoint: no, so fit trains one."
+        )
+
+
+def simulate(
+    model: Annotated[str, Argument(help="A built-in model, or your own as file.py:name.")],
+    *,
+    n: Annotated[int, Option("-n", "--rows", parser=shared.count, metavar="N", help="Rows in the finished bank.")],
+    output: Output,
+    length: Annotated[str | None, Option(help="Of each path (default 2500), or a range such as 250:30000.")] = None,
+    force: Force = False,
+    setup: Setup,
+    running: Running,
+) -> None:
+    """Simulate a bank. Run again, it resumes; with a larger -n, it extends."""
+    from sbi_abm.diagnostics.divergence import describe_failures
+    from sbi_abm.reporting.terminal import note, say
+
+    try:
+        bank = sa.simulate(setup.task(model, length), n, path=output, overwrite=force, **running.options)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {output}: {error.strerror}. Mend that, and the same command resumes."
+        ) from error
+    except KeyboardInterrupt:
+        note("Interrupted. The same command resumes.")
+        raise
+    say(f"{output}: {len(bank):,} rows of {bank.task.model.name}, length {bank.task.length}, {bank.n_failed:,} failed.")
+    for sentence in describe_failures(bank.theta.to_numpy(), bank.failed, bank.task.prior):
+        note(sentence)
+
+
+def train(
+    source: Annotated[Path, Argument(metavar="BANK_OR_RECIPE", help="A bank, or a .toml recipe that simulates one.")],
+    *,
+    output: Output,
+    estimator: Annotated[str | None, Option(help="zuko_nice, zuko_maf, zuko_nsf, maf, nsf or mdn.")] = None,
+    trainer: Annotated[str | None, Option(help="fast, or sbi for sbi's own trainer.")] = None,
+    epochs: Annotated[int | None, Option(help="Passes over the bank.")] = None,
+    width: Annotated[int | None, Option(help="Of the network (default 64).")] = None,
+    members: Annotated[int | None, Option(help="Networks in an ensemble.")] = None,
+    device: Annotated[str | None, Option(help="cpu, or a GPU such as cuda.")] = None,
+    force: Force = False,
+    running: Running,
+) -> None:
+    """Train a posterior, and save it as a checkpoint."""
+    import pandas as pd
+
+    from sbi_abm.reporting.terminal import say, show_table
+
+    shared.check_free(output, force)
+    if output.resolve() == source.resolve():
+        raise InputError("The checkpoint would replace its own source. Choose another name.")
+    settings: dict = {"seed": running.seed}
+    if source.suffix.lower() == ".toml":
+        recipe = _read_recipe(source)
+        settings = {"seed": running.seed or recipe.get("seed", 0), **recipe.get("train", {})}
+        task = shared.make_task(
+            recipe["model"],
+            recipe.get("moments"),
+            recipe.get("length"),
+            recipe.get("prior", {}),
+            recipe.get("fixed", {}),
+        )
+        bank = sa.simulate(task, recipe["rows"], **running.options | {"seed": settings["seed"]})
+    else:
+        bank = sa.Bank.load(source)
+    given = {
+        "estimator": estimator,
+        "trainer": trainer,
+        "epochs": epochs,
+        "width": width,
+        "members": members,
+        "device": device,
+    }
+    posterior = sa.train(bank, **settings | {name: value for name, value in given.items() if value is not None})
+    posterior.save(output)
+    say("\n".join([f"{output}: {posterior}", *posterior.notes]))
+    show_table(
+        pd.DataFrame.from_dict(posterior.training["calibration"], orient="index").rename_axis("parameter"),
+        "On held-out rows",
+    )
+
+
+def _read_recipe(path: Path) -> dict[str, Any]:
+    try:
+        recipe = tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"The recipe {path} is not valid TOML: {error}") from error
+    if not (isinstance(recipe.get("model"), str) and "rows" in recipe):
+        raise InputError(f'The recipe {path} needs at least model = "NAME" and rows = N.')
+    if not all(isinstance(recipe.get(key, {}), dict) for key in ("prior", "fixed", "train")):
+        raise InputError(f"In the recipe {path}, prior, fixed and train are tables, as in [train].")
+    for table, keys in ((recipe, RECIPE_KEYS), (recipe.get("train", {}), TRAINING_KEYS)):
+        for key in table.keys() - set(keys):
+            raise unknown(f"key in {path}:", key, keys)
+    return recipe

@@ -1,0 +1,238 @@
+"""`fit` and `facts`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import sbi_abm as sa
+from sbi_abm.cli import options as shared
+from sbi_abm.cli.options import (
+    Budget,
+    Data,
+    Force,
+    Json,
+    ModelName,
+    MomentNames,
+    Reading,
+    Report,
+    Running,
+    Setup,
+    Without,
+)
+from sbi_abm.errors import InputError
+
+KEEPABLE = ("npe", "stepwise")
+
+
+@dataclass(frozen=True)
+class Tuning:
+    weights: Annotated[str | None, Option(help="msm: efficient, bootstrap, diagonal or identity.")] = None
+    paths: Annotated[int | None, Option(help="msm: paths behind each evaluation.")] = None
+    quantile: Annotated[float | None, Option(help="abc: the share of simulations to keep.")] = None
+    tolerance: Annotated[float | None, Option(help="abc, smc: the distance to reach.")] = None
+
+    def options(self, method: str) -> dict:
+        served = {"weights": ["msm"], "paths": ["msm"], "quantile": ["abc"], "tolerance": ["abc", "smc"]}
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        for name in given:
+            if method not in served[name]:
+                raise InputError(f"--{name} belongs to --method {' or '.join(served[name])}, not {method}.")
+        return given
+
+
+def fit(
+    data: Annotated[list[str], Argument(help="Price or return files, - for standard input, or sp500, nasdaq or wti.")],
+    *,
+    model: ModelName = None,
+    method: Annotated[str, Option(help="npe, abc, smc, msm, surrogate, sequential or stepwise.")] = "npe",
+    checkpoint: Annotated[
+        str | None, Option(help="A trained network; by default a shipped one, or one trained now.")
+    ] = None,
+    bank: Annotated[Path | None, Option(help="abc: use this bank's simulations.")] = None,
+    budget: Budget = None,
+    without: Without = None,
+    strict: Annotated[bool, Option("--strict", help="Reject, rather than set moments aside.")] = False,
+    window: Annotated[int | None, Option(help="Fit rolling windows of this many returns.")] = None,
+    step: Annotated[
+        str | None, Option(help="Between windows: a count (default 1), or week, month, quarter or year.")
+    ] = None,
+    level: Annotated[float, Option(min=0.01, max=0.999, help="Of the intervals.")] = 0.9,
+    save: Annotated[Path | None, Option(help="Keep the network as a checkpoint here.")] = None,
+    force: Force = False,
+    report: Report = None,
+    json: Json = False,
+    csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
+    latex: Annotated[bool, Option("--latex", help="Print a LaTeX table.")] = False,
+    reading: Reading,
+    setup: Setup,
+    tuning: Tuning,
+    running: Running,
+) -> None:
+    """Fit a model to a series, or to many assets or rolling windows."""
+    from sbi_abm.reporting.terminal import note
+
+    shared.check_free(save, force)
+    shared.check_report(report)
+    if (save or checkpoint) and method not in KEEPABLE:
+        raise InputError(f"--checkpoint and --save belong to --method {' or '.join(KEEPABLE)}, not {method}.")
+    if bank and method != "abc":
+        raise InputError(
+            "--bank belongs to --method abc. For NPE, train a checkpoint on it first: sbi-abm train BANK -o FILE."
+        )
+    if json + csv + latex > 1:
+        raise InputError("Choose one of --json, --csv and --latex.")
+    query: dict = {"without": shared.listed(without), "strict": strict, "seed": running.seed}
+    options = query | running.options | tuning.options(method) | {"budget": budget}
+    stored = _open(checkpoint, bank, method, model, setup) if checkpoint or bank else None
+    task = setup.task(model) if stored is None else stored.task
+    if checkpoint and setup.moments:
+        query["without"] += _left_out(task, setup.moments)
+    assets = _read_all(data, reading, task.model.observes)
+    style = "json" if json else "csv" if csv else "latex" if latex else "text"
+
+    if len(data) > 1 or len(assets) > 1 or window is not None or step is not None:
+        if method != "npe":
+            raise InputError(
+                "Many assets and rolling windows need --method npe, which trains once and answers many times."
+            )
+        learnt = stored or _posterior_for_many(task, assets, window, budget, running)
+        query["without"] += [name for name in learnt.task.moments if name not in task.moments.names]
+        result = learnt.fit_many(assets, window, step, level=level, **query)
+        _print_many(result, task, style)
+    else:
+        (series,) = assets.values()
+        if isinstance(series, InputError):
+            raise series
+        if stored is None:
+            result = sa.fit(task, series, method, **options)
+        else:
+            result = sa.fit_abc(stored, series, **options) if bank else stored.fit(series, **query)
+        learnt = result.learnt
+        _print_one(result, level, style)
+    if save and learnt is not None:
+        learnt.save(save)
+        note(f"Wrote {save}.")
+    shared.write_report(result, report)
+    if isinstance(result, sa.Fit) and result.verdict.status == "rejected":
+        raise Exit(3)
+
+
+def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | None, setup: Setup) -> Any:
+    if setup.prior or setup.fixed:
+        raise InputError(
+            "A stored checkpoint or bank has its own prior. Leave out --prior and --fixed, or simulate afresh."
+        )
+    own = {"model": model, "moments": shared.chosen_moments(setup.moments)}
+    if bank:
+        return sa.Bank.load(bank, **own)
+    if method == "stepwise":
+        from sbi_abm.inference.neural.stepwise import load_stepwise
+
+        return load_stepwise(checkpoint, model=model)
+    return sa.load(checkpoint, **own)
+
+
+def _left_out(task: Any, moments: str) -> list[str]:
+    """With a checkpoint, --moments picks among its own; if it only supplies your functions, all are used."""
+    chosen = task.replace(moments=shared.chosen_moments(moments)).moments
+    if lacking := [name for name in chosen if name not in task.moments.names]:
+        raise InputError(f"The checkpoint was not trained on {', '.join(lacking)}. It has {', '.join(task.moments)}.")
+    return [name for name in task.moments if name not in chosen.names] if chosen.definitions else []
+
+
+def _read_all(data: list[str], reading: Reading, observes: str) -> dict:
+    assets: dict = {}
+    for source in data:
+        try:
+            found = reading.assets(source, observes)
+        except InputError as error:
+            if len(data) == 1:
+                raise
+            found = {source: error}
+        assets |= {f"{source}: {name}" if name in assets else name: series for name, series in found.items()}
+    if all(isinstance(series, InputError) for series in assets.values()):
+        raise next(iter(assets.values()))
+    return assets
+
+
+def _posterior_for_many(task: Any, assets: dict, window: int | None, budget: int | None, running: Running) -> Any:
+    from sbi_abm.inference.methods import shipped_for
+    from sbi_abm.inference.problem import usual_budget
+
+    if budget is None and (shipped := shipped_for(task)):
+        return shipped
+    lengths = [
+        window or max(len(series), task.moments.shortest)
+        for series in assets.values()
+        if not isinstance(series, InputError)
+    ]
+    task = task.replace(length=(min(lengths), max(lengths)))
+    rows = int(0.96 * (budget or usual_budget(task, 100_000)))  # the rest is for the model's fingerprint
+    return sa.train(sa.simulate(task, rows, **running.options), running.seed)
+
+
+def _print_one(result: Any, level: float, style: str) -> None:
+    from sbi_abm.inference.tables import to_csv
+    from sbi_abm.reporting.terminal import show_fit
+
+    if style == "json":
+        shared.print_json(result.to_dict(level))
+    elif style == "csv":
+        verdict = {"verdict": result.verdict.status, "failed": " ".join(result.verdict.failed)}
+        print(to_csv(result.summary(level).reset_index(names="parameter").assign(**verdict)), end="")
+    elif style == "latex":
+        print(result.to_latex(level), end="")
+    else:
+        show_fit(result, level)
+
+
+def _print_many(table: Any, task: Any, style: str) -> None:
+    from sbi_abm.inference.tables import to_csv, to_latex
+    from sbi_abm.reporting.terminal import note, say, show_table
+
+    brief = table[["asset", "end", "verdict", "failed", *task.prior]]
+    if style == "json":
+        shared.print_json([_as_fit(row, task) for row in table.to_dict("records")])
+    elif style == "csv":
+        print(to_csv(table), end="")
+    elif style == "latex":
+        print(to_latex(brief.set_index("asset"), f"Posterior medians of {task.model.name}."), end="")
+    else:
+        remarks = {text: f"({number})" for number, text in enumerate(table["note"][table["note"] != ""].unique(), 1)}
+        show_table(brief.assign(note=table["note"].map(remarks)), f"Posterior medians of {task.model.name}")
+        for text, mark in remarks.items():
+            say(f"{mark} {text}")
+        note("--csv and --json add the intervals, and --report a plot through time.")
+
+
+def _as_fit(row: dict, task: Any) -> dict:
+    return {
+        "model": task.model.name,
+        "method": "npe",
+        "estimate": {name: row[name] for name in task.prior},
+        "interval": {name: [row[f"{name}_low"], row[f"{name}_high"]] for name in task.prior},
+        "verdict": {"status": row["verdict"], "failed": row["failed"].split()},
+    } | {name: row[name] for name in ("asset", "start", "end", "length", "comparable", "note")}
+
+
+def facts(data: Data, *, moments: MomentNames = None, json: Json = False, reading: Reading) -> None:
+    """The data's stylised facts."""
+    import pandas as pd
+
+    from sbi_abm.moments.catalogue import SETS, define
+    from sbi_abm.moments.pipeline import Moments
+    from sbi_abm.reporting.terminal import note, show_table
+
+    series = reading.series(data)
+    usual = SETS["levels"] if reading.kind == "raw" else (*SETS["stylized"], "skewness", "leverage")
+    possible = [name for name in usual if define(name).shortest <= len(series)]
+    chosen = Moments(shared.chosen_moments(moments) or possible or usual)
+    if moments is None and len(possible) < len(usual):
+        note(f"Too short for {', '.join(name for name in usual if name not in possible)}.")
+    values = chosen(series)
+    if json:
+        shared.print_json({"returns": len(series), "moments": values.to_dict()})
+    else:
+        show_table(pd.DataFrame({"meaning": map(chosen.meaning, chosen), "value": values}).rename_axis("fact"))

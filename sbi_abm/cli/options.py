@@ -1,0 +1,177 @@
+"""Options that several commands share, in groups, and how their text is read."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import re
+import shlex
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import sbi_abm as sa
+from sbi_abm.errors import InputError, unknown, whole_number
+
+
+def count(text: str | int) -> int:
+    """100000, 100_000, 100,000 or 1e5."""
+    return whole_number("A count", float(re.sub(r",(?=\d{3}(,|$))", "", str(text))))
+
+
+Data = Annotated[str, Argument(help="A price or return file, - for standard input, or sp500, nasdaq or wti.")]
+ModelName = Annotated[str | None, Option(help="A built-in model (default: market), or your own as file.py:name.")]
+MomentNames = Annotated[
+    str | None, Option(help="A set, or a comma-separated list of names, sets and file.py:function.")
+]
+Budget = Annotated[int | None, Option(parser=count, metavar="N", help="The most paths to simulate.")]
+Without = Annotated[list[str] | None, Option(help="Moments to leave out.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Report = Annotated[Path | None, Option(help="Also write a self-contained HTML page here.")]
+Force = Annotated[bool, Option("--force", help="Replace what is already at the output path.")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    column: Annotated[
+        list[str] | None, Option(help="The column or asset to read; repeat it for several, or say all.")
+    ] = None
+    kind: Annotated[str | None, Option(help="price, log-return, simple-return (either also with -percent) or raw.")] = (
+        None
+    )
+    start: Annotated[str | None, Option(help="The first date to use.")] = None
+    end: Annotated[str | None, Option(help="The last date to use.")] = None
+    dayfirst: Annotated[bool | None, Option("--dayfirst/--monthfirst", help="Where the dates do not settle it.")] = None
+    decimal: Annotated[str | None, Option(help="The decimal mark, where the numbers do not settle it.")] = None
+    jumps: Annotated[str | None, Option(help="keep or drop a suspected split or slip of units.")] = None
+
+    def assets(self, source: str, observes: str = "returns") -> dict:
+        from sbi_abm.reporting.terminal import note
+
+        options = vars(self) | {"kind": self.kind or ("raw" if observes == "levels" else None)}
+        assets = sa.read_assets(source, options.pop("column") or None, **options)
+        for series in assets.values():
+            note(series if isinstance(series, InputError) else series.attrs["read"])
+        return assets
+
+    def series(self, source: str, observes: str = "returns") -> Any:
+        first, *others = self.assets(source, observes).values()
+        if others or isinstance(first, InputError):
+            raise InputError("This command takes one readable series. Choose it with --column.")
+        return first
+
+
+@dataclass(frozen=True)
+class Setup:
+    moments: MomentNames = None
+    prior: Annotated[list[str] | None, Option(help="Replace a prior: NAME=LOW:HIGH, or NAME=log:LOW:HIGH.")] = None
+    fixed: Annotated[list[str] | None, Option(help="Hold a parameter constant: NAME=VALUE.")] = None
+
+    def task(self, model: str | None, length: Any = None) -> Any:
+        prior, fixed = (dict(one.partition("=")[::2] for one in given or ()) for given in (self.prior, self.fixed))
+        return make_task(model or "market", self.moments, length, prior, fixed)
+
+
+@dataclass(frozen=True)
+class Running:
+    seed: Annotated[int, Option(help="Fixes every random number.")] = 0
+    threads: Annotated[int | None, Option(help="Cores to simulate on (default: all).")] = None
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Simulate on this Dask scheduler.")] = None
+
+    @property
+    def options(self) -> dict:
+        return {"seed": self.seed, "threads": self.threads, "client": self.scheduler}
+
+
+def flattened(command: Callable) -> Callable:
+    """Shows typer the fields of each group as the command's own options, and hands the command the groups."""
+    own = inspect.signature(command).parameters.values()
+    groups = {one.name: one.annotation for one in own if dataclasses.is_dataclass(one.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def run(**values: Any) -> None:
+        filled = {name: group(**{field: values.pop(field) for field in fields[name]}) for name, group in groups.items()}
+        command(**values, **filled)
+
+    shown = [
+        *(one for one in own if one.name not in groups),
+        *(one for group in fields.values() for one in group.values()),
+    ]
+    run.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in shown])  # type: ignore[attr-defined]
+    run.__annotations__ = {one.name: one.annotation for one in shown}
+    return run
+
+
+def listed(texts: Iterable[str] | str | None) -> list[str]:
+    """Names from a repeated option, each of which may hold several between commas."""
+    texts = [texts] if isinstance(texts, str) else texts or []
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]
+
+
+def chosen_moments(texts: Iterable[str] | str | None) -> list | None:
+    from sbi_abm.models.registry import load_source
+
+    def one(name: str) -> Any:
+        source, _, function = name.rpartition(":")
+        if not source:
+            return name
+        defined = {key: value for key, value in load_source(source).items() if callable(value) and key[0] != "_"}
+        if function not in defined:
+            raise unknown(f"function in {source}:", function, defined)
+        return {function: defined[function]}
+
+    return None if texts is None else [one(name) for name in listed(texts)]
+
+
+def make_task(model: str, moments: Any, length: Any, prior: dict, fixed: dict) -> Any:
+    def marginal(name: str, text: str) -> Any:
+        try:
+            low, high = map(float, re.split(r":|\.\.", str(text).removeprefix("log:")))
+        except ValueError:
+            raise InputError(f"Expected {name}=LOW:HIGH or {name}=log:LOW:HIGH, but got {text!r}.") from None
+        return (sa.LogUniform if str(text).startswith("log:") else sa.Uniform)(low, high)
+
+    try:
+        bounds = tuple(map(count, re.split(r":|\.\.|-", length))) if isinstance(length, str) else None
+        fixed = {name.strip(): float(value) for name, value in fixed.items()}
+    except ValueError as error:
+        raise InputError(f"Expected --length N or SHORTEST:LONGEST, and --fixed NAME=VALUE ({error}).") from None
+    length = length if bounds is None else bounds[0] if len(bounds) == 1 else bounds
+    prior = {name.strip(): marginal(name, text) for name, text in prior.items()}
+    return sa.Task(
+        model, chosen_moments(moments), prior=prior, fixed=fixed, **({} if length is None else {"length": length})
+    )
+
+
+def check_free(path: Path | None, force: bool) -> None:
+    """Before any long work: that the result can be saved, and would replace nothing unasked."""
+    from sbi_abm.storage import writable
+
+    if path is not None and writable(path).exists() and not force:
+        raise InputError(f"{str(path)!r} exists. Choose another name, or replace it with --force.")
+
+
+def check_report(path: Path | None) -> None:
+    from sbi_abm.storage import writable
+
+    if path is not None and writable(path).exists() and path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"The report would replace {str(path)!r}, which is not an HTML page. Choose another name.")
+
+
+def write_report(subject: Any, path: Path | None) -> None:
+    from sbi_abm.reporting.terminal import note
+
+    if path is not None:
+        sa.report(subject, path, command=shlex.join(["sbi-abm", *sys.argv[1:]]))
+        note(f"Wrote {path}.")
+
+
+def print_json(value: Any) -> None:
+    from sbi_abm.inference.tables import plain
+
+    print(json.dumps(plain(value), indent=2))

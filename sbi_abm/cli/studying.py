@@ -1,0 +1,153 @@
+"""`check`, `compare` and `rank`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+import sbi_abm as sa
+from sbi_abm.cli import options as shared
+from sbi_abm.cli.options import Budget, Data, Json, ModelName, MomentNames, Reading, Report, Running, Setup, Without
+from sbi_abm.errors import InputError, unknown
+
+
+def check(
+    checkpoint: Annotated[str, Argument(help="A checkpoint file, or a shipped one by its model's name.")],
+    *,
+    data: Annotated[str | None, Option(help="Check the answer for this one series instead.")] = None,
+    n: Annotated[int, Option("-n", "--rows", help="Fresh simulations at each length.")] = 1000,
+    budget: Annotated[
+        int | None, Option(parser=shared.count, metavar="N", help="With --data: paths to simulate.")
+    ] = None,
+    model: Annotated[str | None, Option(help="Your own model, as file.py:name, if the checkpoint is of one.")] = None,
+    moments: Annotated[str | None, Option(help="Your own moments, as file.py:function, if it has any.")] = None,
+    report: Report = None,
+    json: Json = False,
+    reading: Reading,
+    running: Running,
+) -> None:
+    """Is a checkpoint calibrated, and what can it identify?"""
+    from sbi_abm.inference.tables import formatted
+    from sbi_abm.reporting.terminal import say, show_table
+
+    shared.check_report(report)
+    posterior = sa.load(checkpoint, model=model, moments=shared.chosen_moments(moments))
+    if data is not None:
+        series = reading.series(data, posterior.task.model.observes)
+        verdict = posterior.fit(series).verdict
+        subject = sa.check_near(posterior, series, budget=budget, **running.options).rename_axis("parameter")
+        facts = {"verdict": vars(verdict)}
+        sentences, tables = [f"Verdict: {verdict}"], {"near": ("Second opinions on this fit", subject)}
+        footnote = "coverage_near should be about 90%. Shifts are in standard deviations; ABC is usually the wider."
+        footnote += "" if "seed_shift" in subject else " To compare training seeds, train with --members."
+    else:
+        subject = sa.check(posterior, n, **running.options)
+        facts, sentences = {"passed": subject.passed, "tarp": subject.tarp}, [subject.conclusion]
+        tables = {
+            "parameters": ("By parameter", subject.parameters.rename_axis("parameter")),
+            "by_length": (
+                "By length: coverage of 90% intervals, verdicts, and information gain in nats",
+                subject.by_length,
+            ),
+        }
+        footnote = (
+            "recovery: the share of the truth's variance that the median explains. contraction: of the prior's removed."
+        )
+        if posterior.masking and len(posterior.task.moments) <= 30:  # the search for a small set grows with the square
+            values = sa.moment_values(posterior, n, **running.options)
+            by_moment = values.gains.join(values.contraction, rsuffix=" ").round(2).rename_axis("moment") + 0.0
+            tables["moments"] = (
+                "By moment: nats alone and lost without it, then the contraction that it gives alone",
+                by_moment,
+            )
+            facts["small_set"] = list(values.small_set.index)
+            sentences.append(values.conclusion)
+    if json:
+        shared.print_json(facts | {name: table.to_dict("index") for name, (_, table) in tables.items()})
+    else:
+        say("\n".join(sentences), "bold")
+        for name, (title, table) in tables.items():
+            show_table(formatted(table).T.rename_axis("length") if name == "by_length" else table, title)
+        say(footnote, "dim")
+    shared.write_report(subject, report)
+
+
+def compare(
+    data: Data,
+    *,
+    model: ModelName = None,
+    methods: Annotated[
+        list[str] | None, Option("--methods", "--method", help="Default: npe,abc,smc,msm,surrogate.")
+    ] = None,
+    budget: Annotated[int | None, Option(parser=shared.count, metavar="N", help="Paths for each method.")] = None,
+    without: Without = None,
+    report: Report = None,
+    json: Json = False,
+    reading: Reading,
+    setup: Setup,
+    running: Running,
+) -> None:
+    """The methods side by side on one series and the same moments."""
+    from sbi_abm.inference.methods import METHODS, USUAL_METHODS
+    from sbi_abm.reporting.terminal import note, say, show_comparison
+
+    shared.check_report(report)
+    task, chosen = setup.task(model), shared.listed(methods) or USUAL_METHODS
+    for method in set(chosen) - set(METHODS):
+        raise unknown("method", method, METHODS)
+    series, fits = reading.series(data, task.model.observes), {}
+    options = {"budget": budget, "without": shared.listed(without)} | running.options
+    for method in chosen:
+        try:
+            fits[method] = fit = sa.fit(task, series, method, **options)
+        except InputError as error:
+            note(f"{method} could not run: {error}")
+            continue
+        note(f"{method}: {fit.seconds:.1f} s")
+        if fit.verdict.status != "unchecked":  # one verdict for all, so that all rest on the same moments
+            options.setdefault("verdict", fit.verdict)
+    if not fits:
+        raise InputError("No method could run, for the reasons above.")
+    table = sa.compare(fits, seed=running.seed)
+    if json:
+        figures = table.filter(regex="^(distance|gap_to_)").to_dict("index")
+        shared.print_json([fit.to_dict() | figures[method] for method, fit in fits.items()])
+    else:
+        say(f"Verdict: {next(iter(fits.values())).verdict}", "bold")
+        show_comparison(table, list(task.prior))
+    shared.write_report(fits, report)
+
+
+def rank(
+    data: Data,
+    *,
+    model: Annotated[
+        list[str] | None, Option("--model", "--models", help="The models to rank (default: all of returns).")
+    ] = None,
+    moments: MomentNames = None,
+    budget: Budget = None,
+    without: Without = None,
+    report: Report = None,
+    json: Json = False,
+    reading: Reading,
+    running: Running,
+) -> None:
+    """The models side by side on one series and the same moments."""
+    from sbi_abm.reporting.terminal import say, show_table
+
+    shared.check_report(report)
+    tasks = [sa.Task(name) for name in shared.listed(model)]
+    series = reading.series(data, tasks[0].model.observes if tasks else "returns")
+    options = {"moments": shared.chosen_moments(moments), "budget": budget, "without": shared.listed(without)}
+    ranking = sa.rank(tasks or None, series, **options, **running.options)
+    if json:
+        models, confusion = ranking.table.to_dict("index"), ranking.confusion.to_dict("index")
+        shared.print_json(
+            {"best": ranking.best, "conclusion": ranking.conclusion, "models": models, "confusion": confusion}
+        )
+    else:
+        say(ranking.conclusion, "bold")
+        show_table(ranking.table.round(3))
+        show_table(
+            ranking.confusion.round(2).rename_axis("true model"), "How often simulated series are given to each model"
+        )
+    shared.write_report(ranking, report)
