@@ -20,6 +20,7 @@ from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.problem import DRAWS, Problem, usual_budget
 from sbi_abm.inference.tempering import effective_size, resample
 from sbi_abm.models.model import Model
+from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.task import Task
 
 WIDENING = 1.5  # of a proposal's covariance, so that its tails cover the posterior's
@@ -68,7 +69,7 @@ def fit_smc(
     options: dict = {"without": without, "strict": strict, "seed": seed, "threads": threads, "client": client}
     problem = Problem(task, returns, budget=budget, smallest_budget=100, **options)
     particles = int(np.clip(budget // 30, 30, 1000)) if particles is None else whole_number("particles", particles, 10)
-    bank = problem.explore(0.2, most=4 * particles)
+    bank = explore(problem)
     if problem.rejected:
         return problem.finish("smc")
 
@@ -101,7 +102,10 @@ def fit_smc(
         problem.notes.append(f"The budget ran out at a tolerance of {reached:.3g}: {tolerance:g} was not reached.")
 
     def respond(values: np.ndarray) -> np.ndarray:
-        theta, offsets = prior.from_normal(population.scores[rows]), offsets_from(problem, population.moments[rows], values)
+        theta, offsets = (
+            prior.from_normal(population.scores[rows]),
+            offsets_from(problem, population.moments[rows], values),
+        )
         theta = adjusted(problem, theta, offsets, weights) if adjust else theta
         return theta[resample(weights, DRAWS, problem.rng("smc draws"))]
 
@@ -112,6 +116,11 @@ def fit_smc(
     }
     tables = {"history": pd.DataFrame(history, columns=["simulations", "tolerance", "acceptance_rate"])}
     return problem.finish("smc", respond(problem.values), respond=respond, details=details, tables=tables)
+
+
+def explore(problem: Problem) -> Bank:
+    """The first generation. It sets the distance's scale, so it does not depend on the number of particles."""
+    return problem.explore(0.2, most=4000)
 
 
 def _propose(population: Population, distances: np.ndarray, particles: int, rng: np.random.Generator) -> Mixture:

@@ -1,6 +1,7 @@
 """Surrogate search, for simulators that allow only hundreds of runs: Bayesian optimisation on an emulator."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,9 @@ from sbi_abm.progress import progress
 from sbi_abm.simulation.task import Task
 
 # Each batch is drawn from the emulator's posterior and pulled this far towards its minimiser: the first rounds learn
-# the whole valley, and the last ones its lowest point and the noise there.
-PULLS = (0, 0.3, 0.6, 0.7, 0.7, 0.8)
-ROUNDS = len(PULLS)
+# the whole valley, and the last ones repeat its lowest point, which pins the moments there and measures their noise.
+PULLS = (0, 0, 0, 0, 0, 0, 0.5, 0.7, 0.9, 1, 1, 1)
+CAUTION = 4.0  # so that a dip where little was simulated is not taken for the minimum
 CANDIDATES, PARTICLES = 300, 1000
 
 
@@ -36,53 +37,59 @@ def fit_surrogate(
     threads: int | None = None,
     client: Any = None,
 ) -> Fit:
-    """The estimate minimises the emulated distance, the draws are the emulator's posterior, and `learnt` is the emulator."""
+    """The estimate has the lowest emulated distance. The draws are the posterior of the emulator, which is `learnt`."""
     task = as_task(task)
     options: dict = {"without": without, "strict": strict, "seed": seed, "threads": threads, "client": client}
-    problem = Problem(task, returns, budget=500 if budget is None else budget, smallest_budget=40 + 10 * len(task.prior), **options)
-    bank = problem.explore(0.3, most=4000)
+    problem = Problem(
+        task, returns, budget=500 if budget is None else budget, smallest_budget=40 + 10 * len(task.prior), **options
+    )
+    bank = problem.explore(0.2, most=4000)
     if problem.rejected:
         return problem.finish("surrogate")
 
     prior, rng, history = problem.prior, problem.rng("surrogate"), []
     points, moments = prior.to_unit(bank.theta.to_numpy()), bank.moments.to_numpy().astype(float)
     emulator = Emulator.fit(problem, points, moments, None)
-    with progress("emulating", ROUNDS, " rounds") as bar:
-        for rounds_left in range(ROUNDS, 0, -1):
-            candidates = ndtr(temper(emulator.log_likelihood, len(prior), CANDIDATES, 3, rng))
-            size = min(problem.left // rounds_left, MOST_ROWS // ROUNDS)
-            best = _minimise(emulator, np.vstack([candidates, points[-size:]]), rng)
-            pull = PULLS[ROUNDS - rounds_left]
-            batch = candidates[:size] + pull * (best - candidates[:size])
+    with progress("emulating", len(PULLS), " rounds") as bar:
+        for done, pull in enumerate(PULLS):
+            candidates = _posterior(emulator, CANDIDATES, 3, rng)
+            best = minimise(
+                partial(emulator.distance, caution=CAUTION), np.vstack([candidates, points[-CANDIDATES:]]), rng
+            )
+            batch = candidates[: min(problem.left // (len(PULLS) - done), MOST_ROWS // len(PULLS))]
+            batch += pull * (best - batch)
             points = np.concatenate([points, batch])
             moments = np.concatenate([moments, problem.simulate(prior.from_unit(batch), "surrogate")])
-            emulator = Emulator.fit(problem, points, moments, emulator.noise)
-            history.append((problem.runner.spent, _expected_distance(emulator, candidates).min()))
+            emulator = Emulator.fit(problem, points, moments, emulator)
+            history.append((problem.runner.spent, emulator.distance(points).min()))
             bar.update()
-    scores = temper(emulator.log_likelihood, len(prior), PARTICLES, 4, rng)
-    estimate = prior.from_unit(_minimise(emulator, np.vstack([ndtr(scores), batch]), rng))
+    draws = _posterior(emulator, PARTICLES, 6, rng)
+    best = points[emulator.distance(points, CAUTION).argmin()]  # a point that was simulated, never an extrapolation
+    estimate = prior.from_unit(best)
 
     predicted = predictive.simulate_facts(problem.runner, estimate[None], problem.reserve, seed)
-    fresh, details = predicted[list(problem.names)].dropna().to_numpy(), {"emulated_distance": history[-1][1]}
+    fresh, details = (
+        predicted[list(problem.names)].dropna().to_numpy(),
+        {"emulated_distance": emulator.distance(best[None])[0]},
+    )
     if len(fresh) >= 3 * len(problem.names) + 2:  # fewer cannot weigh the moments
         result = evaluate(fresh, problem.values[problem.used], inverse(covariance(fresh)))
         details |= {"distance": result.distance, "distance_error": result.error}
     tables = {"history": pd.DataFrame(history, columns=["simulations", "distance"])}
     fields: dict = {"details": details, "tables": tables, "predicted": predicted, "learnt": emulator}
-    return problem.finish("surrogate", prior.from_normal(scores), estimate=estimate, **fields)
+    return problem.finish("surrogate", prior.from_unit(draws), estimate=estimate, **fields)
 
 
-def _expected_distance(emulator: Emulator, points: np.ndarray) -> np.ndarray:
-    """The emulator's uncertainty adds to it, so the minimiser is not a dip where nothing was simulated."""
-    means, variances = emulator.predict(points)
-    distances = ((means**2 + variances) / emulator.simulator_variances - 1).sum(axis=1)
-    return distances - 2 * np.log(emulator.chance_of_running(points))
+def _posterior(emulator: Emulator, particles: int, moves: int, rng: np.random.Generator) -> np.ndarray:
+    """Draws in the unit cube."""
+    dimension = len(emulator.task.prior)
+    return ndtr(temper(lambda scores: emulator.log_likelihood(ndtr(scores)), dimension, particles, moves, rng))
 
 
-def _minimise(emulator: Emulator, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The cross-entropy method, from the posterior's draws."""
-    for _ in range(6):
-        elite = points[np.argsort(_expected_distance(emulator, points))[: CANDIDATES // 6]]
+def minimise(height: Callable[[np.ndarray], np.ndarray], points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The cross-entropy method in the unit cube, starting from the lowest of these points."""
+    for _ in range(10):
+        elite = points[np.argsort(height(points))[: CANDIDATES // 6]]
         spread = 1.5 * np.atleast_2d(np.cov(elite.T))
         points = np.vstack([elite, np.clip(rng.multivariate_normal(elite.mean(axis=0), spread, CANDIDATES), 0, 1)])
     return elite[0]

@@ -24,6 +24,10 @@ def covariance(rows: np.ndarray) -> np.ndarray:
     rows = rows[np.isfinite(rows).all(axis=1)].astype(float)
     if len(rows) < 2:
         raise InputError("Nearly every simulation near the best fit failed. Narrow the prior, or raise budget=.")
-    sample = np.atleast_2d(np.cov(rows.T))
-    shrinkage = min(1.0, rows.shape[1] / len(rows)) ** 3 + 1e-9
+    return shrunk(np.atleast_2d(np.cov(rows.T)), len(rows))
+
+
+def shrunk(sample: np.ndarray, rows: int) -> np.ndarray:
+    """A covariance that was estimated from this many rows, with its correlations drawn towards zero."""
+    shrinkage = min(1.0, len(sample) / rows) ** 3 + 1e-9
     return (1 - shrinkage) * sample + shrinkage * np.diag(np.diag(sample))
