@@ -50,7 +50,7 @@ def _fit_each(paths: np.ndarray, lengths: np.ndarray, results: np.ndarray) -> No
 
 @jit
 def blocks(x: np.ndarray, size: float, work: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """For each block of days, counted from the end and in units of `size`: the mean of r, |r|, r^2 and r times the r before."""
+    """For each block of days, in units of `size`: the means of r, |r|, r^2, and r times the r before."""
     n, unit = (len(x) - 1) // DAYS, f32(1 / size)
     days = x[len(x) - 1 - n * DAYS :]
     moves, sizes, squares, products = work[12][:n], work[13][:n], work[14][:n], work[15][:n]

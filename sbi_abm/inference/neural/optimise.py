@@ -33,17 +33,28 @@ def usual_epochs(rows: int) -> int:
     return int(np.clip(12 * (100_000 / rows) ** 0.35, 4, 60))
 
 
-def optimise(estimator: Any, examples: Examples, epochs: int, device: torch.device) -> list[dict[str, float]]:
+def _adam(parameters: list, rate: float) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(parameters, rate, betas=(0.9, 0.99), weight_decay=0.02, fused=True)
+
+
+def optimise(
+    estimator: Any,
+    examples: Examples,
+    epochs: int,
+    device: torch.device,
+    largest_batch: int = 512,
+    method: Callable[[list, float], torch.optim.Optimizer] = _adam,
+) -> list[dict[str, float]]:
     """Trains in place, ends on the weights of the best held-out loss, and returns the losses by epoch."""
     estimator.to(device)
     targets, features, held = examples.targets.to(device), examples.features.to(device), examples.held_out
     validation = targets[:held], examples.prepare(features[:held])
     rows = len(targets) - held
-    batch = min(rows, int(np.clip(rows // 40, 64, 512)))
+    batch = min(rows, int(np.clip(rows // 40, 64, largest_batch)))
     steps = epochs * (rows // batch)
     parameters = list(estimator.parameters())
     rate = LEARNING_RATE * min(1, (3000 / steps) ** 0.3) * (batch / 512) ** 0.5
-    optimiser = torch.optim.AdamW(parameters, rate, betas=(0.9, 0.99), weight_decay=0.02, fused=True)
+    optimiser = method(parameters, rate)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min(1, (step + 1) / (WARM_UP * steps), (steps - step) / (DECAY * steps))
     )

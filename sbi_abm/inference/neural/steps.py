@@ -1,0 +1,86 @@
+"""Learning a likelihood from simulated paths, every step of which is a training row."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy.special import ndtr
+
+from sbi_abm.errors import InputError
+from sbi_abm.inference.neural import transition
+from sbi_abm.inference.neural.likelihood import SURVEYED, Likelihood, Normal
+from sbi_abm.inference.neural.optimise import Examples, optimise
+from sbi_abm.inference.neural.past import Past
+from sbi_abm.inference.neural.series_problem import SeriesProblem
+from sbi_abm.inference.neural.soap import Soap
+from sbi_abm.progress import progress
+from sbi_abm.simulation.bank import Bank
+
+MOST_ROWS = 1_500_000  # of each round; beyond it, steps are picked at random from every path
+VALUES_AT_ONCE = 1_000_000
+FEWEST_PATHS = 50
+BATCH = 1024
+WIDENING, PILOT_PARTICLES = 4.0, 500
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """Paths are reduced to their moments and some of their steps as they come, so that few are ever held."""
+
+    past: Past | None  # None if every path failed
+    scores: np.ndarray
+    moments: np.ndarray
+    rows: list[np.ndarray]  # in pieces: the target, theta, and the summary of the past
+
+    @classmethod
+    def simulate(cls, problem: SeriesProblem, scores: np.ndarray, past: Past | None = None) -> "Round":
+        length, moments, rows = problem.observed.length, [], []
+        rng, steps = problem.rng(f"steps {problem.runner.spent}"), min(length, -(-MOST_ROWS // len(scores)))
+        for piece in _pieces(scores, max(64 * problem.runner.workers, VALUES_AT_ONCE // length)):
+            paths, measured = problem.paths(piece, "stepwise")
+            moments.append(measured)
+            survived = ~np.isnan(measured[:, 0])
+            if survived.any():
+                past = past or Past.fit(paths[survived], problem.task.model.observes == "levels")
+                chosen = None if steps == length else rng.integers(length, size=(survived.sum(), steps))
+                targets, features, origins = past(paths[survived], chosen)
+                rows.append(np.column_stack([targets, transition.encode(ndtr(piece[survived]))[origins], features]))
+        return cls(past, scores, np.concatenate(moments), rows)
+
+    def bank(self, problem: SeriesProblem) -> Bank:
+        return Bank.from_arrays(problem.task, problem.prior.from_normal(self.scores), moments=self.moments)
+
+
+def _pieces(scores: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    with progress("simulating", len(scores), " paths") as bar:
+        for piece in np.array_split(scores, -(-len(scores) // size)):
+            yield piece
+            bar.update(len(piece))
+
+
+def learn(
+    problem: SeriesProblem, first: Round, failed: np.ndarray, more: int, epochs: int
+) -> tuple[Likelihood, list[dict]]:
+    """Trains on a round from the prior, and then also on `more` paths from around the posterior that this gives.
+
+    A likelihood does not depend on where theta was drawn, so the second round only adds precision where it counts.
+    """
+    if first.past is None or (~failed).sum() < FEWEST_PATHS:
+        raise InputError(
+            f"Only {(~failed).sum()} of {len(failed):,} paths did not fail, and training needs {FEWEST_PATHS}. "
+            "Narrow the prior, or raise budget=."
+        )
+    parameters, rng = len(problem.prior), problem.rng("pilot")
+    estimator = transition.build(parameters, first.past.features)
+    likelihood = Likelihood(first.past, estimator, ndtr(first.scores[:SURVEYED]), failed[:SURVEYED])
+    _train(likelihood, first.rows, -(-epochs // 2))
+    pilot = likelihood.sample(problem.series, Normal.prior(parameters), PILOT_PARTICLES, rng)
+    second = Round.simulate(problem, Normal.around(pilot, WIDENING).sample(more, rng), first.past)
+    return likelihood, _train(likelihood, second.rows + first.rows, epochs)
+
+
+def _train(likelihood: Likelihood, pieces: list[np.ndarray], epochs: int) -> list[dict]:
+    rows = torch.as_tensor(np.concatenate(pieces))
+    examples = Examples(rows[:, :1], rows[:, 1:], min(len(rows) // 20, 50_000))
+    return optimise(likelihood.estimator, examples, epochs, torch.device("cpu"), BATCH, Soap)
