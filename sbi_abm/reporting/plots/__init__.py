@@ -1,7 +1,7 @@
 """Figures, on matplotlib. Each function returns its axes and changes no global setting.
 
-`axes` may be axes of your own, as many as the figure has panels; an empty `Figure`, which is sized and filled without
-pyplot; or None, for a new pyplot figure.
+`axes` may be axes of your own, as many as the figure has panels; an empty figure or subfigure, which is filled
+without pyplot; or None, for a new pyplot figure.
 """
 
 from sbi_abm.reporting.plots.corner import posterior

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 
 from sbi_abm.errors import InputError, unknown
 from sbi_abm.inference.fit import Fit
@@ -21,7 +21,7 @@ COLOURS = (BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK)
 DASHES: tuple = ("solid", "dashed", "dashdot", "dotted")
 WIDTH, FONT = 7.0, 9  # inches, a journal's text width, and points
 
-Target = Axes | Figure | np.ndarray | list | None
+Target = Axes | FigureBase | np.ndarray | list | None
 
 
 def panels(axes: Target, shape: tuple[int, int], size: tuple[float, float], **grid: Any) -> np.ndarray:
@@ -33,6 +33,7 @@ def panels(axes: Target, shape: tuple[int, int], size: tuple[float, float], **gr
     if isinstance(axes, Figure):
         axes.set_size_inches(size)
         axes.set_layout_engine("constrained")
+    if isinstance(axes, FigureBase):
         axes = axes.subplots(*shape, squeeze=False, **grid)
     given = np.array(axes, object)
     if given.size != shape[0] * shape[1] or not all(isinstance(panel, Axes) for panel in given.flat):
@@ -107,7 +108,7 @@ def scale(axis: Axis, log: bool, ticks: int = 4) -> None:
         steps = (1, 2, 5) if 3 * decades <= ticks else (1, 3) if 2 * decades <= ticks + 0.5 else (1,)
         axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=ticks + 3))
     else:
-        axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=3))
     axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(lambda value, _: cell(value) if abs(value) >= 1000 else f"{value:.6g}")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -16,10 +17,9 @@ from sbi_abm.errors import InputError
 from sbi_abm.inference.fit import Fit
 from sbi_abm.models.priors import LogUniform, Prior, Share
 from sbi_abm.reporting.plots import canvas
-from sbi_abm.reporting.plots.canvas import BLACK, PALE, Target
+from sbi_abm.reporting.plots.canvas import BLACK, PALE, WIDTH, Target
 
 BINS = 80
-REGIONS = (0.9, 0.5)
 FLAT = 0.15  # relative variation of a density over its panel
 
 
@@ -59,7 +59,7 @@ def posterior(
     parameters: Iterable[str] | None = None,
     truth: Mapping[str, float] | None = None,
 ) -> np.ndarray:
-    """One fit, or several overlaid, on a square array of axes. Contours hold 50% and 90% of the draws."""
+    """One fit, or several overlaid, on a square array of axes. Contours hold 90% and 50% of the draws."""
     named = _labelled(fits)
     drawn = {label: fit for label, fit in named.items() if len(fit.draws)}
     if not drawn:
@@ -67,7 +67,8 @@ def posterior(
     names = canvas.choose(parameters, dict.fromkeys(name for fit in drawn.values() for name in fit.draws))
     known, size = dict({} if truth is None else truth), len(names)
     spans = {name: Span.of(name, drawn.values(), known.get(name)) for name in names}
-    side = max(4.4, 1.15 * size + 0.6)
+    side = max(4.4, min(1.6 * size + 0.6, WIDTH), 1.15 * size + 0.6)
+    regions = [0.9, 0.5] if len(drawn) < 3 else [0.9]  # more would be a tangle
     grid = canvas.panels(axes, (size, size), (side, side if size > 1 else 3), gridspec_kw={"wspace": 0, "hspace": 0})
     styles = dict(zip(drawn, zip(cycle(canvas.COLOURS), cycle(canvas.DASHES)), strict=False))
 
@@ -76,9 +77,10 @@ def posterior(
             panel.set_axis_off()
             continue
         pair = {name: spans[name] for name in (names[column], names[row])}
+        draw: Any = _marginal if row == column else partial(_joint, regions=regions)
         for label, fit in drawn.items():
             if set(pair) <= set(fit.draws):
-                (_marginal if row == column else _joint)(panel, fit, pair, *styles[label], filled=len(drawn) == 1)
+                draw(panel, fit, pair, *styles[label], filled=len(drawn) == 1)
         if set(pair) <= set(known) and row == column:
             panel.axvline(known[names[row]], color=BLACK, linewidth=1)
         elif set(pair) <= set(known):
@@ -95,11 +97,13 @@ def posterior(
         )
     entries["prior "] = Patch(color=PALE)
     entries |= {"truth ": Line2D([], [], color=BLACK, marker="+", linewidth=1)} if known else {}
-    entries |= {"contours: 50% and 90%": Patch(color="none")} if size > 1 else {}
+    contours = "contours: " + " and ".join(f"{share:.0%}" for share in regions)
+    entries |= {contours: Patch(color="none")} if size > 1 else {}
     canvas.legend(grid[0, -1], entries, loc="upper right" if size > 1 else "best")
     grid[0, -1].get_legend().set_in_layout(False)
-    caveats = {canvas.caveat(fit): None for fit in drawn.values()}
-    canvas.warn(grid[0, 0], " ".join(caveats).strip())
+    # In an overlay the legend says whose verdict is which, and only a partial one needs more words.
+    warned = [fit for fit in drawn.values() if len(named) == 1 or fit.verdict.status == "partial"]
+    canvas.warn(grid[0, 0], " ".join(dict.fromkeys(map(canvas.caveat, warned))))
     return grid
 
 
@@ -145,15 +149,17 @@ def _marginal(panel: Axes, fit: Fit, spans: dict[str, Span], colour: str, dashes
         panel.fill_between(span.grid, density, color=colour, alpha=0.2, linewidth=0)
 
 
-def _joint(panel: Axes, fit: Fit, spans: dict[str, Span], colour: str, dashes: Any, filled: bool) -> None:
+def _joint(
+    panel: Axes, fit: Fit, spans: dict[str, Span], colour: str, dashes: Any, filled: bool, regions: list
+) -> None:
     places = np.array([span.place(fit.draws[name]) for name, span in spans.items()])
     density, grids = _density(places), [span.grid for span in spans.values()]
     if density.std() < FLAT * density.mean():  # contours would trace nothing but noise
         panel.axvspan(*grids[0][[0, -1]], color=colour, alpha=0.12, linewidth=0)
         return
     # Levels are read off at the draws, so that smoothing does not inflate the regions.
-    levels = np.unique(np.quantile(map_coordinates(density, places, order=1), 1 - np.array(REGIONS)))
-    panel.contour(*grids, density.T, levels, colors=colour, linestyles=dashes, linewidths=[0.7, 1.2])
+    levels = np.unique(np.quantile(map_coordinates(density, places, order=1), 1 - np.array(regions)))
+    panel.contour(*grids, density.T, levels, colors=colour, linestyles=dashes, linewidths=[0.9, 1.4])
     for level in levels if filled else ():
         panel.contourf(*grids, density.T, [level, np.inf], colors=colour, alpha=0.22)
 

@@ -48,8 +48,9 @@ def loss_surface(surface: LossSurface, axes: Target = None) -> np.ndarray:
     plan, cuts = row = canvas.panels(axes, (1, 2), (WIDTH + 0.6, 3.7), width_ratios=[1.15, 1])[0]
 
     edges = [_edges(axis.to_numpy(), logarithmic[axis.name]) for axis in (across, up)]
-    mesh = plan.pcolormesh(*edges, distance, norm=LogNorm(), cmap="viridis", rasterized=True)
-    bar = plan.figure.colorbar(mesh, ax=plan, pad=0.02)
+    norm = LogNorm(vmax=np.nanquantile(distance, 0.9))  # a few peaks would take the colours that the valley needs
+    mesh = plan.pcolormesh(*edges, distance, norm=norm, cmap="viridis", rasterized=True)
+    bar = plan.figure.colorbar(mesh, ax=plan, pad=0.02, extend="max")
     bar.set_label("MSM distance", fontsize=FONT)
     bar.ax.tick_params(labelsize=FONT - 1)
     canvas.scale(bar.ax.yaxis, True, ticks=6)

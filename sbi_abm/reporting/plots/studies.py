@@ -11,19 +11,19 @@ from sbi_abm.analysis.ranking import Ranking
 from sbi_abm.reporting.plots import canvas
 from sbi_abm.reporting.plots.canvas import BLACK, BLUE, FONT, GREY, PALE, RED, WIDTH, Target
 
-COLUMNS = 4
+MOST_COLUMNS = 5
 MOST_POINTS = 1000
 
 
 def calibration(check: Check, axes: Target = None) -> np.ndarray:
     """Two panels for each parameter: its ranks, which should stay in the grey band, above its recovery.
 
-    The last two are the joint test and the coverage by length. There are up to four columns, and rows as needed.
+    The last two are the joint test and the coverage by length. There are up to five columns, and rows as needed.
     """
     canvas.expect(check, Check, "sa.check")
     findings = [*check.parameters["finding"].items(), ("all jointly", check.tarp)]
-    columns = min(COLUMNS, len(findings))
-    blocks = -(-len(findings) // columns)
+    blocks = -(-len(findings) // MOST_COLUMNS)
+    columns = -(-len(findings) // blocks)
     grid = canvas.panels(axes, (2 * blocks, columns), (2 * columns, 3.6 * blocks))
     upper, lower = grid[::2].ravel(), grid[1::2].ravel()
     for panel, (name, finding), ranks in zip(upper, findings, check.ranks.to_numpy().T, strict=False):
