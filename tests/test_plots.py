@@ -119,6 +119,18 @@ def test_an_overlay_names_what_differs_and_the_fits_without_draws():
     assert "theirs (rejected, no draws)" in words(sa.plots.posterior({"ours": fit, "theirs": rejected}))
 
 
+def test_evenly_spread_draws_get_a_tint_and_no_contours_of_noise():
+    panel = sa.plots.posterior(
+        made_fit(dict.fromkeys("ab", sa.Uniform(0, 1)), np.random.default_rng(0).random((4000, 2)))
+    )[1, 0]
+    assert len(panel.patches) == 1 and not panel.findobj(ContourSet)
+
+
+def test_an_overlay_does_not_pass_one_fits_verdict_off_as_that_of_all():
+    said = words(sa.plots.posterior({"ours": made_fit(), "theirs": replace(made_fit(), verdict=Verdict("unchecked"))}))
+    assert "theirs (unchecked)" in said and "too few simulations" not in said
+
+
 def test_draws_that_are_all_equal_can_be_drawn():
     grid = sa.plots.posterior(made_fit(draws=np.ones((30, 2))))
     assert grid[1, 0].get_xlim()[0] < 1 < grid[1, 0].get_xlim()[1]
@@ -152,6 +164,7 @@ def test_given_axes_are_drawn_on_and_a_given_figure_needs_no_pyplot():
     left, right = figure.subplots(1, 2)
     assert sa.plots.facts(made_fit(), right) is right and right.lines and not left.lines
     assert sa.plots.paths(made_fit(), Figure()).shape == (4,)
+    assert sa.plots.convergence(made_fit(), part := Figure().subfigures(2)[1]).figure is part
     assert not plt.get_fignums()
     with pytest.raises(sa.InputError, match="2 by 2"):
         sa.plots.posterior(made_fit(), left)

@@ -134,9 +134,11 @@ def test_rankings_checks_and_tables_open_with_their_conclusions(page):
 
 
 def test_a_table_of_fits_draws_the_assets_that_could_be_read(page, posterior, returns):
-    assets = {"index": returns, "stub": returns[:5]}
+    assets = {"指数": returns, "stub": returns[:5]}
     rolled, whole = page(posterior.fit_many(assets, 500, 250)), page(posterior.fit_many(assets))
-    assert "index through time" in headings(rolled) and "too short" in rolled and len(images(rolled)) == 1
+    assert "指数 through time" in headings(rolled) and "too short" in rolled and len(images(rolled)) == 1
+    misread = page(posterior.fit_many((returns / 100).rename("日経"), 500, 250))
+    assert "<p>日経: " in misread and "Every row was rejected" in misread and not images(misread)
     assert "Asset by asset" in headings(whole) and len(images(whole)) == 1
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -64,5 +65,7 @@ def figure(title: str, text: str, draw: Callable[[Figure], object]) -> Section:
         draw(sheet)
     except InputError as error:
         return Section(title, f"Not drawn. {error}")
-    sheet.savefig(png, format="png", dpi=DOTS_PER_INCH, facecolor="white")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text still has the name
+        sheet.savefig(png, format="png", dpi=DOTS_PER_INCH, facecolor="white")
     return Section(title, text, image=Image(base64.b64encode(png.getvalue()).decode(), sheet.get_figwidth()))

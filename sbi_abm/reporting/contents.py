@@ -23,12 +23,15 @@ from sbi_abm.reporting.plots.many import parameters_of
 
 SURFACE_POINTS, SURFACE_STEPS = 11, 200_000  # along each side, and periods simulated at each
 MOST_ASSETS = 12  # that get a figure through time
+MOST_CAUSES = 5  # of rejection, quoted in the opening
 GRAVITY = ("consistent", "unchecked", "partial", "rejected")
 CORNER = "The diagonal shows each parameter against its prior. A slanted or curved region below it is a trade-off."
 METHOD_TABLES = {
     "parameters": ("Standard errors", "They do not hold at a bound of the prior, or where the distance is flat."),
     "moments": ("Each moment's share of the distance", "With correlated moments a share can be negative."),
     "sensitivity": ("Sensitivity", "How far each estimate moves when a moment rises by one standard deviation."),
+    "rounds": ("Round by round", "Each round simulates only in the part of the prior that the last one kept."),
+    "coverage": ("The check of coverage", "On fresh simulations. If it fails, the fit gives no estimate."),
     "weights": ("The weighting matrix", ""),
 }
 
@@ -79,7 +82,7 @@ def _workings(fit: Fit) -> Iterator[Section]:
         text = "How far each estimate moves when one moment is left out, in posterior standard deviations."
         yield table("Which moments drive the answer?", text, drop_each_moment(fit).round(1) + 0.0)  # no "-0"
     yield from _surface(fit)
-    if "history" in fit.tables and fit.estimate.notna().any():
+    if "history" in fit.tables and fit.verdict.status != "rejected":
         text = "What the method minimised, as it went. Lower is better."
         yield figure("Convergence", text, partial(plots.convergence, fit))
     for name, frame in fit.tables.items():
@@ -195,6 +198,8 @@ def of_table(frame: pd.DataFrame) -> Page:
         return Page("Results", sections=[table("", "", frame)], records=records)
     counts, assets = frame["verdict"].value_counts(), dict(list(frame.groupby("asset", sort=False)))
     changes = int((~frame["comparable"] & (frame["verdict"] != "rejected")).sum())
+    rejected = frame[frame["verdict"] == "rejected"].drop_duplicates("asset").to_dict("records")
+    causes = [f"{row['asset']}: {row['note']}" for row in rejected if cell(row.get("note"))]
     remarks = {
         "A partial fit is the closest this model gets: its intervals are not calibrated.": "partial" in counts,
         "A rejected row has no estimate.": "rejected" in counts,
@@ -205,7 +210,7 @@ def of_table(frame: pd.DataFrame) -> Page:
     if len(assets) == len(frame):
         figures = [figure("Asset by asset", "Medians and intervals.", partial(plots.rolling, frame))]
     else:
-        text = "Windows overlap, so neighbouring estimates share their errors."
+        text = "Where windows overlap, neighbouring estimates share their errors."
         figures = [
             figure(f"{asset} through time", text, partial(plots.rolling, rows))
             for asset, rows in list(assets.items())[:MOST_ASSETS]
@@ -215,7 +220,7 @@ def of_table(frame: pd.DataFrame) -> Page:
         title=f"{len(frame):,} fits of {f'{len(assets):,} assets' if len(assets) > 1 else next(iter(assets))}",
         status=counts.index[0] if len(counts) == 1 else "partial",
         headline="Verdicts: " + ", ".join(f"{counts[status]:,} {status}" for status in GRAVITY if status in counts),
-        sentences=[remark for remark, applies in remarks.items() if applies],
+        sentences=[*(remark for remark, applies in remarks.items() if applies), *causes[:MOST_CAUSES]],
         sections=[*figures, table("Every fit", "", frame, index=False, folded=len(frame) > 50)],
         records=records,
     )

@@ -108,7 +108,7 @@ def scale(axis: Axis, log: bool, ticks: int = 4) -> None:
         steps = (1, 2, 5) if 3 * decades <= ticks else (1, 3) if 2 * decades <= ticks + 0.5 else (1,)
         axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=ticks + 3))
     else:
-        axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10], min_n_ticks=3))
+        axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(lambda value, _: cell(value) if abs(value) >= 1000 else f"{value:.6g}")
 

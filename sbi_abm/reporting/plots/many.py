@@ -35,6 +35,8 @@ def rolling(table: pd.DataFrame, axes: Target = None, *, parameters: Iterable[st
     if not parameters_of(table) or table.empty:
         raise InputError("Expected the table that fit_many returns, with at least one row.")
     names = canvas.choose(parameters, parameters_of(table))
+    if table[names].isna().all(axis=None):
+        raise InputError("Every row was rejected, so there is no estimate to draw. The column `note` may say why.")
     return (_by_asset if table["asset"].is_unique else _through_time)(table, names, axes)
 
 

@@ -74,10 +74,11 @@ def ranking(result: Ranking, axes: Target = None) -> np.ndarray:
     bars, matrix = row = canvas.panels(axes, (1, 2), (WIDTH + 0.6, 1.3 + 0.45 * len(table)))[0]
     probability, error = table[["probability", "error"]].fillna(0).to_numpy().T
     colours = [BLUE if status == "consistent" else GREY for status in table["verdict"]]
-    bars.barh(rows, probability, 0.6, xerr=error, color=colours, ecolor=BLACK, error_kw={"linewidth": 1})
+    below, above = np.minimum(error, probability), np.minimum(error, abs(1 - probability))
+    bars.barh(rows, probability, 0.6, xerr=[below, above], color=colours, ecolor=BLACK, error_kw={"linewidth": 1})
     for place, status in enumerate(table["verdict"]):
         words = [f"{probability[place]:.0%}"] * (result.best is not None) + [status] * (status != "consistent")
-        bars.text(probability[place] + error[place] + 0.02, place, ", ".join(words), va="center", fontsize=FONT - 1)
+        bars.text(probability[place] + above[place] + 0.02, place, ", ".join(words), va="center", fontsize=FONT - 1)
     bars.set_yticks(rows, [canvas.literal(f"{number}. {name}", 28) for number, name in enumerate(table.index, 1)])
     bars.set(xlim=(0, 1.2), xticks=[0, 0.5, 1], ylim=(len(table) - 0.5, -0.5))
     bars.set_xlabel("probability, with Monte Carlo error")
