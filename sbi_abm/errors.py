@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 from numbers import Real
+from typing import Any
 
 
 class InputError(ValueError):
@@ -20,8 +21,9 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}.{guess} Choose from: {', '.join(choices)}.")
 
 
-def whole_number(name: str, value: object, minimum: int = 1) -> int:
+def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     """`value` as an int. A float such as 1e6 is accepted."""
-    if isinstance(value, bool) or not isinstance(value, Real) or value % 1 != 0 or value < minimum:
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not is_number or value % 1 != 0 or value < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum:,}, but it is {value!r}.")
-    return int(value // 1)
+    return int(value)

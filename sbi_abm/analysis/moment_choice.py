@@ -26,11 +26,15 @@ class MomentValues:
     def conclusion(self) -> str:
         return f"{', '.join(self.small_set.index)} keep {self.small_set.iloc[-1]:.0%} of the information."
 
+    @property
+    def table(self) -> pd.DataFrame:
+        return pd.concat([self.gains, self.contraction], axis=1).round(2).rename_axis("moment") + 0.0  # no -0
+
     def __repr__(self) -> str:
-        return f"{self.gains.join(self.contraction, rsuffix=' ').round(2).to_string()}\n{self.conclusion}"
+        return f"{self.table.to_string()}\n{self.conclusion}"
 
     def _repr_html_(self) -> str:
-        return tables.to_html(self.conclusion, self.gains.join(self.contraction, rsuffix=" ").round(2))
+        return tables.to_html(self.conclusion, self.table)
 
 
 def moment_values(

@@ -78,7 +78,8 @@ def rank(
     started, named = time.perf_counter(), _labelled(MODELS if tasks is None else tasks)
     common = moments or next(iter(named.values())).moments
     budget = budget or min(usual_budget(task, 80_000) for task in named.values())
-    problems, rows, diverged = {}, [], []
+    problems, diverged = {}, []
+    rows: list[np.ndarray] = []
     for label, task in named.items():
         task = task.replace(moments=common, length=length_of(returns))
         problem = problems[label] = Problem(

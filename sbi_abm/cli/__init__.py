@@ -32,7 +32,7 @@ def main() -> None:
     logger = logging.getLogger("sbi_abm")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
-    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     try:
         app(prog_name="sbi-abm")
     except (InputError, OSError) as error:

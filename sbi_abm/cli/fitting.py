@@ -54,6 +54,7 @@ def fit(
     budget: Budget = None,
     without: Without = None,
     strict: Annotated[bool, Option("--strict", help="Reject, rather than set moments aside.")] = False,
+    reweight: Annotated[list[str] | None, Option(help="Then move to a narrower prior: NAME=LOW:HIGH.")] = None,
     window: Annotated[int | None, Option(help="Fit rolling windows of this many returns.")] = None,
     step: Annotated[
         str | None, Option(help="Between windows: a count (default 1), or week, month, quarter or year.")
@@ -85,6 +86,7 @@ def fit(
         raise InputError("Choose one of --json, --csv and --latex.")
     query: dict = {"without": shared.listed(without), "strict": strict, "seed": running.seed}
     options = query | running.options | tuning.options(method) | {"budget": budget}
+    narrower = shared.marginals(shared.assignments(reweight))
     stored = _open(checkpoint, bank, method, model, setup) if checkpoint or bank else None
     task = setup.task(model) if stored is None else stored.task
     if checkpoint and setup.moments:
@@ -93,6 +95,8 @@ def fit(
     style = "json" if json else "csv" if csv else "latex" if latex else "text"
 
     if len(data) > 1 or len(assets) > 1 or window is not None or step is not None:
+        if narrower:
+            raise InputError("--reweight serves a single fit. For many, give the narrower prior with --prior.")
         if method != "npe":
             raise InputError(
                 "Many assets and rolling windows need --method npe, which trains once and answers many times."
@@ -110,6 +114,7 @@ def fit(
         else:
             result = sa.fit_abc(stored, series, **options) if bank else stored.fit(series, **query)
         learnt = result.learnt
+        result = result.reweight(narrower) if narrower and len(result.draws) else result
         _print_one(result, level, style)
     if save and learnt is not None:
         learnt.save(save)
@@ -130,7 +135,7 @@ def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | N
     if method == "stepwise":
         from sbi_abm.inference.neural.stepwise import load_stepwise
 
-        return load_stepwise(checkpoint, model=model)
+        return load_stepwise(str(checkpoint), model=model)
     return sa.load(checkpoint, **own)
 
 

@@ -72,8 +72,7 @@ class Setup:
     fixed: Annotated[list[str] | None, Option(help="Hold a parameter constant: NAME=VALUE.")] = None
 
     def task(self, model: str | None, length: Any = None) -> Any:
-        prior, fixed = (dict(one.partition("=")[::2] for one in given or ()) for given in (self.prior, self.fixed))
-        return make_task(model or "market", self.moments, length, prior, fixed)
+        return make_task(model or "market", self.moments, length, assignments(self.prior), assignments(self.fixed))
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ class Running:
 def flattened(command: Callable) -> Callable:
     """Shows typer the fields of each group as the command's own options, and hands the command the groups."""
     own = inspect.signature(command).parameters.values()
-    groups = {one.name: one.annotation for one in own if dataclasses.is_dataclass(one.annotation)}
+    groups: dict = {one.name: one.annotation for one in own if dataclasses.is_dataclass(one.annotation)}
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
@@ -128,21 +127,29 @@ def chosen_moments(texts: Iterable[str] | str | None) -> list | None:
     return None if texts is None else [one(name) for name in listed(texts)]
 
 
-def make_task(model: str, moments: Any, length: Any, prior: dict, fixed: dict) -> Any:
+def assignments(texts: Iterable[str] | None) -> dict[str, str]:
+    return {name.strip(): value for name, _, value in (text.partition("=") for text in texts or ())}
+
+
+def marginals(texts: dict[str, str]) -> dict:
     def marginal(name: str, text: str) -> Any:
         try:
-            low, high = map(float, re.split(r":|\.\.", str(text).removeprefix("log:")))
+            low, high = map(float, re.split(r":|\.\.", text.removeprefix("log:")))
         except ValueError:
             raise InputError(f"Expected {name}=LOW:HIGH or {name}=log:LOW:HIGH, but got {text!r}.") from None
-        return (sa.LogUniform if str(text).startswith("log:") else sa.Uniform)(low, high)
+        return (sa.LogUniform if text.startswith("log:") else sa.Uniform)(low, high)
 
+    return {name: marginal(name, str(text)) for name, text in texts.items()}
+
+
+def make_task(model: str, moments: Any, length: Any, prior: dict, fixed: dict) -> Any:
     try:
         bounds = tuple(map(count, re.split(r":|\.\.|-", length))) if isinstance(length, str) else None
-        fixed = {name.strip(): float(value) for name, value in fixed.items()}
-    except ValueError as error:
+        fixed = {name: float(value) for name, value in fixed.items()}
+    except (TypeError, ValueError) as error:
         raise InputError(f"Expected --length N or SHORTEST:LONGEST, and --fixed NAME=VALUE ({error}).") from None
     length = length if bounds is None else bounds[0] if len(bounds) == 1 else bounds
-    prior = {name.strip(): marginal(name, text) for name, text in prior.items()}
+    prior = marginals(prior)
     return sa.Task(
         model, chosen_moments(moments), prior=prior, fixed=fixed, **({} if length is None else {"length": length})
     )

@@ -54,10 +54,9 @@ def check(
         )
         if posterior.masking and len(posterior.task.moments) <= 30:  # the search for a small set grows with the square
             values = sa.moment_values(posterior, n, **running.options)
-            by_moment = values.gains.join(values.contraction, rsuffix=" ").round(2).rename_axis("moment") + 0.0
             tables["moments"] = (
                 "By moment: nats alone and lost without it, then the contraction that it gives alone",
-                by_moment,
+                values.table,
             )
             facts["small_set"] = list(values.small_set.index)
             sentences.append(values.conclusion)

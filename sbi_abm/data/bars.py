@@ -17,7 +17,7 @@ def close_of_bars(table: Table, columns: list[int]) -> int | None:
     inside = (low <= np.minimum(first, close)) & (np.maximum(first, close) <= high) & (high < 2 * low)
     # Four assets can lie in that order by chance, but then two of them do not keep crossing.
     rises = (close > first)[close != first]
-    if not len(close) or inside.mean() < 0.95 or np.count_nonzero(np.diff(rises)) < 0.2 * (len(rises) - 5):
+    if not (high > low).any() or inside.mean() < 0.95 or np.count_nonzero(np.diff(rises)) < 0.2 * (len(rises) - 5):
         return None
     # An adjusted close comes next, at a ratio to the close that seldom changes.
     if len(values) == 5 and (values[4] > 0).all() and len(close) > 2:

@@ -70,7 +70,7 @@ def _forms(first: str, second: str, pair: np.ndarray, positive: bool) -> dict[st
     weight = float(f"{-np.sign(np.cov(pair.T)[0, 1]) * pair[:, 0].std() / pair[:, 1].std():.2g}")
     weight = np.sign(weight) if 0.85 < abs(weight) < 1.15 else weight
     factor = "" if abs(weight) == 1 else f"{abs(weight):g} "
-    simple = {f"{first} * {second}": np.multiply, f"{first} / {second}": lambda a, b: a / (b + 1e-300)}
+    simple: dict = {f"{first} * {second}": np.multiply, f"{first} / {second}": lambda a, b: a / (b + 1e-300)}
     return (simple if positive else {}) | {
         f"{first} {'+' if weight > 0 else '-'} {factor}{second}": lambda a, b: a + weight * b
     }

@@ -2,7 +2,7 @@
 
 First each moment must lie within the range of simulations of about the data's length. Then the rest must be jointly
 typical: their density under a Gaussian mixture is ranked among held-out simulations. While it ranks too low, the
-moment whose removal helps most is set aside.
+moment whose removal helps most is set aside, from among those that are unusual by themselves if there are any.
 """
 
 from dataclasses import dataclass, field
@@ -76,7 +76,7 @@ class Reach:
         strict: bool = False,
         persistence: np.ndarray | None = None,
     ) -> list[Verdict]:
-        """A verdict for each row of moments, on those `wanted`. Give returns' lag-1 autocorrelations as `persistence`."""
+        """A verdict for each row of moments, on those `wanted`. For returns, `persistence` is their acf_1."""
         step = int(abs(self.grid - np.log(length)).argmin())
         features = self.scaling(values)
         rows = np.column_stack([features, np.full(len(values), np.log(length))])[:, : self.held_out.shape[1]]
@@ -102,17 +102,29 @@ class Reach:
             return Verdict("rejected", self._names(wanted & ~kept), None, "Its scale is beyond the prior.")
         if self.mixture is None:
             return Verdict("unchecked")
-        kept, p_value = kept.copy(), None
-        while (wanted & ~kept).sum() <= most:
-            p_value = float(self._p_values(row[None], step, kept)[0])
-            if p_value >= LEVEL:
-                return Verdict("rejected" if strict else "partial", self._names(wanted & ~kept), p_value)
+        features, (lowest, low, high, highest) = row[: len(kept)], self.limits[step]
+        unusual = ~scale & ((features < low) | (features > high))
+        # A moment this far out is reached only in a rare regime, which the moments set aside may be ruling out.
+        kept = kept & (scale | ((lowest + low) / 2 <= features) & (features <= (high + highest) / 2))
+
+        def p_value(subset: np.ndarray) -> float:
+            return float(self._p_values(row[None], step, subset)[0]) if subset.any() else 0.0
+
+        order = []
+        while (wanted & ~kept).sum() <= most and p_value(kept) < LEVEL:
             margins = np.full(len(kept), -np.inf)
             margins[kept] = self._margins(row, step, kept)
-            if (scale & kept).sum() == 1 and kept.sum() > 1:
+            if (unusual & kept).any():  # blame a moment that is odd by itself before one that only fails to match it
+                margins[~unusual] = -np.inf
+            elif (scale & kept).sum() == 1 and kept.sum() > 1:
                 margins[scale] = -np.inf  # a fit that ignored the size of returns would mean nothing
-            kept[margins.argmax()] = False
-        return Verdict("rejected", self._names(wanted & ~kept), p_value)
+            order.append(margins.argmax())
+            kept[order[-1]] = False
+        for index in order[-2::-1]:  # a later choice may have made an earlier one needless
+            kept[index] = True
+            kept[index] = p_value(kept) >= LEVEL
+        fits = (wanted & ~kept).sum() <= most and p_value(kept) >= LEVEL
+        return Verdict("partial" if fits and not strict else "rejected", self._names(wanted & ~kept), p_value(kept))
 
     def _unit_slip(self, values: np.ndarray, step: int, wanted: np.ndarray, persistence: float) -> str:
         if persistence > 0.9:

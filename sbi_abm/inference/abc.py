@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sbi_abm.errors import InputError
+from sbi_abm.errors import InputError, whole_number
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.problem import Problem, check_length_served, usual_budget
 from sbi_abm.models.model import Model
@@ -35,18 +35,22 @@ def fit_abc(
     The distance is Euclidean over moments in units of their spread under the prior, so their own units do not matter.
     """
     if quantile is not None and (tolerance is not None or not 0 < quantile <= 1):
-        raise InputError(f"Give either a quantile above 0 and at most 1, or a tolerance; got {quantile!r}, {tolerance!r}.")
+        raise InputError(
+            f"Give either a quantile above 0 and at most 1, or a tolerance; got {quantile!r}, {tolerance!r}."
+        )
     check_tolerance(tolerance)
     options: dict = {"without": without, "strict": strict, "seed": seed, "threads": threads, "client": client}
     if isinstance(source, Bank):
-        problem, bank = Problem(source.task, returns, **options), source.take(slice(budget))
+        problem, bank = Problem(source.task, returns, **options), source
+        if budget is not None:
+            bank = source.take(slice(whole_number("budget", budget, 20)))
         check_length_served(bank.task, problem.observed.length, "bank")
     else:
         budget = usual_budget(source, 200_000) if budget is None else budget
         problem = Problem(source, returns, budget=budget, smallest_budget=20, **options)
         bank = draw_bank(problem.runner, problem.left, seed, "abc")
     problem.judge_by(bank)
-    spent = {"simulations": len(bank)} if isinstance(source, Bank) else {}
+    spent: dict = {"simulations": len(bank)} if isinstance(source, Bank) else {}
     if problem.rejected:
         return problem.finish("abc", **spent)
 
@@ -59,10 +63,16 @@ def fit_abc(
     if tolerance is not None:
         count = int((distances <= tolerance).sum())
     else:
-        count = int(np.clip(near.sum() // 100, min(200, near.sum() // 5), 2000) if quantile is None else round(quantile * near.sum()))
+        count = int(
+            np.clip(near.sum() // 100, min(200, near.sum() // 5), 2000)
+            if quantile is None
+            else round(quantile * near.sum())
+        )
     if count < FEWEST_KEPT:
         asked = f"The tolerance {tolerance:g} was not reached: only" if tolerance is not None else "Only"
-        problem.notes.append(f"{asked} {count} of {near.sum():,} simulations qualify. The nearest {FEWEST_KEPT} are kept.")
+        problem.notes.append(
+            f"{asked} {count} of {near.sum():,} simulations qualify. The nearest {FEWEST_KEPT} are kept."
+        )
     count = min(max(count, FEWEST_KEPT), len(rows))
 
     def respond(values: np.ndarray) -> np.ndarray:

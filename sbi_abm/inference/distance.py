@@ -11,7 +11,7 @@ from sbi_abm.moments.pipeline import as_numbers
 
 
 def distance(simulated: Any, observed: Any = 0.0, weights: Any = None) -> Any:
-    """For one vector of moments or for rows of them. `weights` is the matrix W, or its diagonal; None is the identity."""
+    """For a vector of moments, or rows of them. `weights` is the matrix W or its diagonal; None is the identity."""
     if hasattr(simulated, "keys") and hasattr(observed, "keys"):
         observed = [observed[name] for name in simulated.keys()]  # noqa: SIM118 (a Series iterates over its values)
     residuals = as_numbers(simulated) - as_numbers(observed)

@@ -26,15 +26,18 @@ METHODS = {
 USUAL_METHODS = ("npe", "abc", "smc", "msm", "surrogate")
 
 
-def fit(task: Task | Model | str, returns: Any, method: str = "npe", *, verdict: Verdict | None = None, **options: Any) -> Fit:
+def fit(
+    task: Task | Model | str, returns: Any, method: str = "npe", *, verdict: Verdict | None = None, **options: Any
+) -> Fit:
     """Fits by the named method, to which `options` go. With no budget, NPE uses a shipped checkpoint if one serves.
 
     Given another fit's `verdict` on the same task and data, this one sets the same moments aside.
     """
     if verdict is not None and verdict.set_aside:
-        result = fit(task, returns, method, **options | {"without": [*options.get("without", ()), *verdict.set_aside]})
-        status = "rejected" if result.verdict.status == "rejected" else "partial"
-        return replace(result, verdict=replace(result.verdict, status=status, failed=(*verdict.failed, *result.verdict.failed)))  # type: ignore[arg-type]
+        options["without"] = [*options.get("without", ()), *verdict.set_aside]
+        result = fit(task, returns, method, **options)
+        own, failed = result.verdict, (*verdict.failed, *result.verdict.failed)
+        return replace(result, verdict=replace(own if own.status == "rejected" else verdict, failed=failed))
     if method not in METHODS:
         raise unknown("method", method, METHODS)
     task, options = as_task(task), {name: value for name, value in options.items() if value is not None}
@@ -52,7 +55,9 @@ def shipped_for(task: Task) -> Any:
     if task.model.name not in shipped_checkpoints():
         return None
     own, usual = task.to_record(), Task(task.model.name).to_record()
-    if any(own[key] != usual[key] for key in ("built_in", "prior", "own_moments")) or set(own["moments"]) - set(usual["moments"]):
+    if any(own[key] != usual[key] for key in ("built_in", "prior", "own_moments")) or set(own["moments"]) - set(
+        usual["moments"]
+    ):
         return None
     from sbi_abm.inference.neural.checkpoint import load
 

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ from sbi_abm.simulation.task import Task
 
 DRAWS = 4000
 DRIVING_SHIFT = 0.75  # posterior standard deviations
+_reaches: WeakKeyDictionary[Bank, Reach] = WeakKeyDictionary()  # one bank often serves many series
 
 
 def as_task(task: Task | Model | str) -> Task:
@@ -105,7 +107,9 @@ class Problem:
         self.notes += describe_failures(bank.theta.to_numpy(), bank.failed, self.prior)
         values = bank.moments.to_numpy()[~bank.failed]
         check_distinct(values[:, self.used], self.names)
-        self.judge(Reach.fit(self.task.moments, values, bank.lengths[~bank.failed]))
+        if bank not in _reaches:
+            _reaches[bank] = Reach.fit(self.task.moments, values, bank.lengths[~bank.failed])
+        self.judge(_reaches[bank])
 
     def judge(self, reach: Reach) -> None:
         self.reach = reach
@@ -160,8 +164,8 @@ class Problem:
             column = int(moved.argmax())
             when = cell(series.index[day]) if isinstance(series.index, pd.DatetimeIndex) else f"position {day}"
             self.notes.append(
-                f"One day drives this answer: without {when} ({series.iloc[day]:+.1f}%), {moved.index[column]} moves from "
-                f"{np.median(draws[:, column]):.3g} to {np.median(other[:, column]):.3g}, by {moved.max():.1f} "
+                f"One day drives this answer: without {when} ({series.iloc[day]:+.1f}%), {moved.index[column]} moves "
+                f"from {np.median(draws[:, column]):.3g} to {np.median(other[:, column]):.3g}, by {moved.max():.1f} "
                 "standard deviations."
             )
 
@@ -172,6 +176,6 @@ def check_length_served(task: Task, length: Any, what: str) -> None:
         served = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
         size, advice = (np.min(length), "a longer") if np.min(length) < shortest else (np.max(length), "a shorter")
         raise InputError(
-            f"A series of {size:,} values is too {'short' if size < shortest else 'long'}: this {what} serves lengths of "
-            f"{served}. Use {advice} period, or simulate at this length."
+            f"A series of {size:,} values is too {'short' if size < shortest else 'long'}: this {what} serves "
+            f"lengths of {served}. Use {advice} period, or simulate at this length."
         )

@@ -24,10 +24,11 @@ from sbi_abm.kernels import maths
 from sbi_abm.kernels.digest import COPIES, digest, is_library_code
 from sbi_abm.kernels.jit import ALWAYS, INLINE, SUMS
 
-VECTORISABLE: dict[Callable, Callable] = {math.pow: maths.power, np.power: maths.power} | {
+VECTORISABLE: dict[Callable, Callable] = {math.pow: maths.power} | {
     getattr(library, name): getattr(maths, name)
     for library in (math, np)
-    for name in ("exp", "log", "tanh", "expm1", "log1p")
+    for name in ("exp", "log", "tanh", "expm1", "log1p", "power", "clip", "where")
+    if hasattr(library, name)
 }
 _built: dict[tuple[str, str], Dispatcher] = {}
 
@@ -41,6 +42,7 @@ def fresh(function: Callable) -> Dispatcher:
     """A numba function as its source, and that of its callees, reads now."""
     options = {name: value for name, value in getattr(function, "targetoptions", SUMS).items() if name != "nopython"}
     options |= ALWAYS | {"locals": getattr(function, "locals", {}), "pipeline_class": FreshCompiler}
+    options["parallel"] = False  # paths already fill the cores, and numba's own threads neither nest nor repeat
     return _build(function, "fresh", options)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numba
 
-# A callee that is not inlined is optimised twice, alone and within its caller, and the two copies can round differently.
+# A callee that is not inlined is optimised twice, alone and in its caller, and the two copies can round differently.
 # A process that has just compiled would run the first and one that loaded the cache the second.
 ALWAYS: dict[str, Any] = {"forceinline": True, "nogil": True, "no_cfunc_wrapper": True}
 # Neither `nnan` nor `ninf`: with them the compiler may optimise a diverged path into a finite one.

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core.errors import RequireLiteralValue, TypingError
-from numba.extending import intrinsic
 
 from sbi_abm.kernels.compiler import cached, single_precision
 from sbi_abm.kernels.jit import inline, jit
 from sbi_abm.kernels.random import box_muller, next_word, seed_words
 
+intrinsic: Any = extending.intrinsic  # its stubs count the typing context among the arguments of a call
 LANES = 64
 TILE = 16  # periods between transposes; their shocks are drawn together
 
@@ -80,9 +80,10 @@ def _store(typing_context: Any, array: types.Array, offset: types.Integer, count
         raise RequireLiteralValue(count)
     if not isinstance(values, types.BaseTuple) or len(values) != count.literal_value:
         raise TypingError(f"the new state must be a tuple of {count.literal_value} numbers, but it is {values}")
+    kinds = values.types  # type: ignore[attr-defined]
 
     def generate(context: Any, builder: Any, signature: Any, args: list) -> None:
-        for row, kind in enumerate(values):
+        for row, kind in enumerate(kinds):
             value = context.cast(builder, builder.extract_value(args[3], row), kind, array.dtype)
             builder.store(value, _cell(context, builder, array, args[0], args[1], row))
 

@@ -12,7 +12,8 @@ from numba.extending import intrinsic, overload
 
 from sbi_abm.kernels.jit import INLINE, inline
 
-f32, i32 = np.float32, np.int32
+f32 = np.float32
+i32 = np.int32
 LN2_HIGH = 0.693359375  # ln 2 in two parts; this one times any exponent is exact
 LN2_LOW = np.log(2) - LN2_HIGH
 SQRT_HALF_BITS = int(f32(np.sqrt(0.5)).view(i32))
@@ -44,7 +45,7 @@ def _standing_in_for(reference: Callable) -> Callable[[Callable], Callable]:
 
         function.__name__ = function.__qualname__ = polynomial.__name__
         function.__doc__ = polynomial.__doc__
-        overload(function, jit_options=INLINE, strict=False)(choose)
+        overload(function, jit_options=INLINE, strict=False)(choose)  # type: ignore[arg-type]
         return function
 
     return decorate
@@ -109,6 +110,17 @@ def tanh(x: Any) -> Any:
     v = f32(x)
     e = expm1(f32(-2) * abs(v))
     return np.copysign(e / (e + f32(2)), v)
+
+
+@inline
+def clip(x: Any, low: Any, high: Any) -> Any:
+    """numpy's, for the numbers that numba's does not take. NaN stays NaN."""
+    return f32(low) if x < low else f32(high) if x > high else f32(x)
+
+
+@inline
+def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return f32(chosen) if condition else f32(otherwise)
 
 
 @inline

@@ -11,7 +11,10 @@ import numpy as np
 from sbi_abm.kernels.jit import inline
 from sbi_abm.kernels.maths import float_of, log_of_positive
 
-f32, i32, u32, u64 = np.float32, np.int32, np.uint32, np.uint64
+f32 = np.float32
+i32 = np.int32
+u32 = np.uint32
+u64 = np.uint64
 Words = tuple[u32, u32, u32, u32]
 GOLDEN = u64(0x9E3779B97F4A7C15)
 

@@ -54,7 +54,7 @@ class Model:
     @property
     def is_compiled(self) -> bool:
         """Compiled models run in threads, plain Python in processes."""
-        return isinstance(self.function, Dispatcher)
+        return isinstance(self.function, Dispatcher) and not self.function.targetoptions.get("forceobj")
 
     def simulator(self) -> Simulator:
         """The model as its code reads now."""
@@ -153,7 +153,9 @@ def model(
     *, burn_in: int = 0, observes: str = "returns", moments: str | Sequence | None = None, **prior: Marginal
 ) -> Callable[[Callable], Model]:
     """Makes a model of `function(theta, length, rng) -> array (length,)`, in plain Python or numba."""
-    return lambda function: Model(function.__name__, function, Prior(prior), burn_in, observes, moments)
+    return lambda function: Model(
+        getattr(function, "__name__", "model"), function, Prior(prior), burn_in, observes, moments
+    )
 
 
 def step_model(

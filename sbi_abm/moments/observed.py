@@ -12,7 +12,7 @@ from sbi_abm.moments.pipeline import Moments, as_numbers
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """Moments by name, or in the task's order: a published table, say. A moment that it lacks is left out of the fit."""
+    """Moments by name, or in the task's order: a published table, say. Any that it lacks are left out."""
 
     moments: Any
     length: int

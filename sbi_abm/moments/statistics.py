@@ -21,7 +21,7 @@ def _dot(x: np.ndarray, y: np.ndarray, lag: int) -> float:
         part = f32(0)
         for t in range(u64(start), u64(min(start + BLOCK, count))):  # unsigned, so numba adds no wraparound check
             part += x[t] * y[t + u64(lag)]
-        total += part
+        total += float(part)
     return total
 
 
@@ -36,7 +36,7 @@ def _transform(x: np.ndarray, series: int, unit: float, shift: float, out: np.nd
             v = (v if series == RAW else abs(v) if series == ABSOLUTE else v * v) - offset
             out[t] = v
             part += v
-        total += part
+        total += float(part)
     return total / len(x)
 
 
@@ -49,8 +49,8 @@ def _hill(x: np.ndarray) -> float:
         middle, above = i32((low + high) >> 1), i32(0)
         for t in range(len(x)):
             above = i32(above + i32(bits_of(abs(x[t])) > middle))
-        low = middle if above >= tail else low
-        high = middle if above <= tail else high
+        low = int(middle) if above >= tail else low
+        high = int(middle) if above <= tail else high
     cut, next_largest = i32(high), i32(0)
     for t in range(len(x)):
         bits = bits_of(abs(x[t]))
@@ -58,7 +58,7 @@ def _hill(x: np.ndarray) -> float:
     inverse, total = f32(1) / float_of(next_largest), f32(0)
     for t in range(len(x)):
         total += log_of_positive(max(abs(x[t]) * inverse, f32(1)))
-    return total / tail if next_largest > 0 else np.nan
+    return float(total) / tail if next_largest > 0 else np.nan
 
 
 @jit

@@ -40,8 +40,8 @@ def show_table(frame: pd.DataFrame, title: str = "") -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     cells = formatted(frame)
     for (name, column), (_, shown) in zip(frame.items(), cells.items(), strict=True):
-        prose = any(" " in text for text in shown) and name in ("meaning", "note", "failed", "prior", "description")
-        numeric = pd.api.types.is_numeric_dtype(column) or name not in ("meaning", "note") and shown.str.match(r"-?\d").all()
+        prose = name in ("meaning", "note", "failed")
+        numeric = not prose and (pd.api.types.is_numeric_dtype(column) or shown.str.match(r"-?\d|$").all())
         table.add_column(_text(name), justify="right" if numeric else "left", no_wrap=not prose, overflow="fold")
     for row in cells.to_numpy():
         table.add_row(*map(_text, row))
@@ -63,7 +63,9 @@ def show_fit(fit: "Fit", level: float = 0.9) -> None:
         interval = f"{level:.0%} interval" if fit.verdict.status != "partial" else "range"
         table = summary[["meaning", "estimate"]].assign(**{interval: span(summary["low"], summary["high"])})
         closest = "" if fit.verdict.status in ("consistent", "unchecked") else ", the closest that it gets"
-        show_table(table.assign(narrowed=summary["narrowed"]), f"The model {fit.task.model.name} by {fit.method}{closest}")
+        show_table(
+            table.assign(narrowed=summary["narrowed"]), f"The model {fit.task.model.name} by {fit.method}{closest}"
+        )
         say("narrowed: how much of the prior the data ruled out.", "dim")
     if findings := fit.findings():
         say()
@@ -78,23 +80,40 @@ def show_fit(fit: "Fit", level: float = 0.9) -> None:
 def _show_facts(fit: "Fit") -> None:
     facts = fit.predictive().rename_axis("fact")
     if facts["median"].isna().all():
-        show_table(facts[["meaning", "observed"]].assign(note=facts["role"].where(facts["role"] == "out of reach", "")), "The data")
+        show_table(
+            facts[["meaning", "observed"]].assign(note=facts["role"].where(facts["role"] == "out of reach", "")),
+            "The data",
+        )
         return
     remarks = [
         ", ".join([*(["MISSED"] if inside is False else []), *([role] if role != "fitted" else [])])
         for inside, role in zip(facts["inside"].tolist(), facts["role"], strict=True)
     ]
-    columns = {"data": facts["observed"], "95% band": span(facts["low"], facts["high"]), "miss": facts["miss"].round(1) + 0.0}
-    show_table(facts[["meaning"]].assign(**columns, note=remarks), "The data's stylised facts beside the fitted model's")
+    columns = {
+        "data": facts["observed"],
+        "95% band": span(facts["low"], facts["high"]),
+        "miss": facts["miss"].round(1) + 0.0,
+    }
+    show_table(
+        facts[["meaning"]].assign(**columns, note=remarks), "The data's stylised facts beside the fitted model's"
+    )
     say("miss: how far the data lie from the model's median, in standard deviations.", "dim")
 
 
 def show_comparison(table: pd.DataFrame, parameters: list[str], level: float = 0.9) -> None:
-    show_table(table[["verdict", "simulations", "seconds", "distance", "distance_error"]], "Cost, and the distance on fresh paths")
+    show_table(
+        table[["verdict", "simulations", "seconds", "distance", "distance_error"]],
+        "Cost, and the distance on fresh paths",
+    )
     estimates = {
-        name: [f"{cell(value)} ({bounds})" if bounds else cell(value) for value, bounds in zip(table[name], span(table[f"{name}_low"], table[f"{name}_high"]), strict=True)]
+        name: [
+            f"{cell(value)} ({bounds})" if bounds else cell(value)
+            for value, bounds in zip(table[name], span(table[f"{name}_low"], table[f"{name}_high"]), strict=True)
+        ]
         for name in parameters
     }
-    show_table(pd.DataFrame(estimates, table.index).T.rename_axis("parameter"), f"Estimates, with {level:.0%} intervals")
+    show_table(
+        pd.DataFrame(estimates, table.index).T.rename_axis("parameter"), f"Estimates, with {level:.0%} intervals"
+    )
     gaps = table.filter(regex="^gap_to_").rename(columns=lambda name: name.removeprefix("gap_to_"))
     show_table(gaps.round(2), "How far apart the posteriors are, in standard deviations")

@@ -28,7 +28,8 @@ def take_fingerprint(task: Task, repeats: int = MOST_REPEATS, **workers: Any) ->
     """An array (repeats, points, moments)."""
     points = task.prior.from_unit(0.2 + 0.6 * seeding.uniforms(0, "fingerprint points", POINTS, len(task.prior)))
     keys = seeding.keys(0, "fingerprint", repeats * POINTS)
-    values = Runner(task, **workers).moments(np.tile(points, (repeats, 1)), keys, np.clip(2000, *task.lengths))
+    length = min(np.clip(2000, *task.lengths), max(30_000, task.moments.shortest))  # so that loading stays cheap
+    values = Runner(task, **workers).moments(np.tile(points, (repeats, 1)), keys, length)
     return values.reshape(repeats, POINTS, -1)
 
 
@@ -49,7 +50,7 @@ def check_fingerprint(task: Task, stored: np.ndarray | None, **workers: Any) -> 
         abs(np.ma.median(change, axis=0)) > 10 * (old.std(axis=0) + new.std(axis=0)) + rounding, False
     )
     if moved.any():
-        names = [name for name, changed in zip(task.moments.names, moved.any(axis=0), strict=True) if changed]
+        names = np.array(task.moments.names)[moved.any(axis=0)]
         raise InputError(
             f"The model {task.model.name!r} has changed since these simulations were made: it now gives other values "
             f"of {', '.join(names[:5])}. Use the original model, or simulate and train again."

@@ -135,7 +135,7 @@ class Runner:
 def require_memory(needed: int, what: str) -> None:
     if needed > 1e8 and needed > (free := psutil.virtual_memory().available):
         raise InputError(
-            f"{what} need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. Ask for fewer."
+            f"{what} need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. Ask for less."
         )
 
 

@@ -21,7 +21,7 @@ def _words(seed: int, purpose: str) -> np.ndarray:
 def keys(seed: int, purpose: str, rows: np.ndarray | int) -> np.ndarray:
     """The key that fixes all the shocks of each row. `rows` is their numbers, or how many from zero."""
     first, second = _words(seed, purpose)[:2]
-    numbers = np.arange(rows) if np.isscalar(rows) else np.asarray(rows)
+    numbers = rows if isinstance(rows, np.ndarray) else np.arange(rows)
     return scramble(scramble(first + numbers.astype(np.uint64) * GOLDEN) ^ second)
 
 

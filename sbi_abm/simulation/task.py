@@ -21,7 +21,7 @@ Length = int | tuple[int, int]
 
 
 class Task:
-    """`prior` replaces those entries of the model's own; `fixed` holds parameters constant, so they are not inferred."""
+    """`prior` replaces those entries of the model's own; `fixed` holds parameters constant, and so not inferred."""
 
     def __init__(
         self,
@@ -92,7 +92,7 @@ class Task:
         prior, fixed = dict(changes.pop("prior", {})), dict(changes.pop("fixed", {}))
         fixed = {name: value for name, value in self.fixed.items() if name not in prior} | fixed
         prior = {name: one for name, one in self.prior.items() if name not in fixed} | prior
-        settings = {"model": self.model, "moments": self.moments, "length": self.length} | changes
+        settings: dict = {"model": self.model, "moments": self.moments, "length": self.length} | changes
         return Task(prior=prior, fixed=fixed, **settings)
 
     def paths(

@@ -6,7 +6,9 @@ from scipy.special import chdtrc, ndtr, ndtri
 
 from sbi_abm.inference.distance import root
 
-VAGUE = 1e-6  # the precision left to a direction that no moment sees
+# The precision left to a direction that no moment sees: a standard deviation of twice the prior's width. With none,
+# the slightest noise in the slopes would carry that direction's infinite variance into every parameter.
+VAGUE = 0.25
 
 
 def sensitivity(slopes: np.ndarray, weights: np.ndarray) -> np.ndarray:

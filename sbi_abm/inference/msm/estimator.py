@@ -74,7 +74,9 @@ def fit_msm(
         noise = covariance(problem.simulate(theta, "weights")[:, problem.used]) + floor
         if given is None:
             return Surface(problem, inverse(np.diag(np.diag(noise)) if weights == "diagonal" else noise), noise)
-        return Surface(problem, inverse(given[used]) if isinstance(weights, str) and weights == "bootstrap" else given[used], noise)
+        return Surface(
+            problem, inverse(given[used]) if isinstance(weights, str) and weights == "bootstrap" else given[used], noise
+        )
 
     surface = surface_at(points[np.linalg.norm(offsets_from(problem, moments, problem.values), axis=1).argmin()], 0.02)
     ranked = points[np.argsort(distance(moments[:, problem.used], problem.values[problem.used], surface.weights))]
@@ -140,7 +142,10 @@ def _conclude(surface: Surface, best: Descents, paths: int, weighting: str, hist
     parameters = parameters.assign(standard_error=parameters["standard_error"].mask(flat), at_bound=at_bound, flat=flat)
     for flags, remark in (
         (at_bound, "At a bound of the prior, where standard errors do not hold"),
-        (flat, "In a flat valley, so given the whole prior as their interval (a posterior method can trace the valley)"),
+        (
+            flat,
+            "In a flat valley, so given the whole prior as their interval (a posterior method can trace the valley)",
+        ),
     ):
         if flags.any():
             problem.notes.append(f"{remark}: {', '.join(parameters.index[flags])}.")

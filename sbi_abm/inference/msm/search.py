@@ -40,7 +40,9 @@ class Surface:
         works = np.isfinite(values).all(axis=-1)
         values = np.where(works[..., None], values, centres[:, None])
         places = np.where(works, np.einsum("snii->sni", sides), points)
-        return np.nan_to_num((values[1] - values[0]) / np.maximum(places[1] - places[0], 1e-12)[..., None]).swapaxes(1, 2)
+        return np.nan_to_num((values[1] - values[0]) / np.maximum(places[1] - places[0], 1e-12)[..., None]).swapaxes(
+            1, 2
+        )
 
     def steps_for(self, slopes: np.ndarray) -> np.ndarray:
         steepness = np.linalg.norm(root(self.noise, inverse=True) @ slopes, axis=-2)
@@ -68,11 +70,16 @@ def descend(surface: Surface, points: np.ndarray, steps: np.ndarray, paths: int,
     def height(residuals: np.ndarray) -> np.ndarray:
         return np.nan_to_num(((residuals @ whiten.T) ** 2).sum(axis=-1), nan=np.inf, posinf=np.inf)
 
-    residuals, damping, rows, history = surface.residuals(points, paths), np.full(len(points), 30.0), np.arange(len(points)), []
+    residuals, damping, rows, history = (
+        surface.residuals(points, paths),
+        np.full(len(points), 30.0),
+        np.arange(len(points)),
+        [],
+    )
     for _ in range(iterations):
         slopes = surface.slopes(points, residuals, steps, paths)
         problems = zip(points, whiten @ slopes, np.nan_to_num(residuals) @ whiten.T, damping, strict=True)
-        trials = np.array([[_step(*parts, own * factor) for factor in DAMPINGS] for *parts, own in problems])
+        trials = np.array([[_step(x, g, r, own * factor) for factor in DAMPINGS] for x, g, r, own in problems])
         tried = surface.residuals(trials, paths)
         best = height(tried).argmin(axis=1)
         better = height(tried[rows, best]) < height(residuals)

@@ -49,8 +49,10 @@ def fit_npe(
     seconds = (time.perf_counter() - started) * (rows - timed) / max(1, timed - len(earlier))
     seconds += max(5, rows * usual_epochs(rows) / ROWS_A_SECOND)
     logging.getLogger("sbi_abm").info(
-        "A first bank of %s paths does not rule the data out. Simulating the rest of %s and training will take about %s.",
-        f"{len(earlier):,}", f"{rows:,}", f"{np.ceil(seconds / 5) * 5:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
+        "The first %s paths do not rule the data out. Simulating the rest of %s and training will take about %s.",
+        f"{len(earlier):,}",
+        f"{rows:,}",
+        f"{np.ceil(seconds / 5) * 5:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
     )
     bank = replace(draw_bank(runner, rows, seed, "explore", pilot.arrays()), fingerprint=fingerprint)
     posterior = train(bank, seed, **training)

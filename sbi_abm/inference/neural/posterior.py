@@ -130,7 +130,7 @@ class Posterior:
         return to_sbi(self, int(self._lengths(length, 1)[0]))
 
     def draw(self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray, n: int, seed: int) -> np.ndarray:
-        """`sample` on checked arrays, with a mask for each row. Adding rows leaves the earlier rows' draws as they were."""
+        """`sample` on checked arrays, with a mask for each row. Adding rows changes no earlier row's draws."""
         require_memory(len(moments) * n * len(self.task.prior) * 8, f"{len(moments) * n:,} draws")
         inputs, usable = self._inputs(moments, lengths, used)
         together = int(np.clip(BATCH // n, 1, 64))

@@ -19,6 +19,7 @@ from sbi_abm.inference.tables import plain
 from sbi_abm.moments.scaling import check_distinct
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
+from sbi_abm.simulation.runner import require_memory
 
 FEWEST_ROWS = 100
 WHOLE_ROWS = 0.5  # the share of training rows that keep every moment
@@ -70,8 +71,9 @@ def train(
         estimator or Architecture.usual_estimator(len(task.prior)), len(task.prior), inputs, width
     )
 
+    require_memory(1000 * width**2 * whole_number("members", members), "Networks this wide, in training,")
     networks = []
-    for member in range(whole_number("members", members)):
+    for member in range(members):
         # A network this small gains little from more threads, and on a shared machine loses much.
         with seeded(seeding.integer(seed, f"network {member}"), threads=1, device=where):
             networks.append(architecture.build())

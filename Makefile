@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+demo: .venv/installed
+	$(BIN)/sbi-abm fit sp500
+
+test: .venv/dev-installed
+	$(BIN)/pytest -n 2
+
+notebooks: .venv/dev-installed
+	$(BIN)/pytest -m notebooks
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+checkpoints: .venv/installed
+	for recipe in training/*.toml; do \
+	  $(BIN)/sbi-abm train $$recipe -o checkpoints/$$(basename $$recipe .toml).safetensors --force || exit; done
+
+benchmarks: .venv/installed
+	for name in simulation commands training smc search calibration methods rich brock_hommes; do \
+	  $(BIN)/python -m benchmarks.$$name || exit; done
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/dev-installed: .venv/installed
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[dev]"
+	touch $@
+
+.PHONY: demo test notebooks lint checkpoints benchmarks
