@@ -12,10 +12,10 @@ from sbi_abm.moments.auxiliary import DAYS, Auxiliary, blocks, regress
 
 f32, u64 = np.float32, np.uint64
 PRICE_BINS, DISTANCE_BINS = 48, 128
-EDGES = (3, 8, 15, 24, 35, 48, 62, 76, 90, 100)  # of the bands, in percent of days, nearest first
+EDGES = (1, 3, 8, 15, 24, 35, 48, 62, 76, 90, 100)  # of the bands, in percent of days, nearest first
 BANDS = len(EDGES)
 NORMAL = np.log(np.pi / 2) / 2  # the log sd of a normal variable whose mean absolute value is one
-REACHES = (1, 3, 5, 8)  # the bands whose outer distance is reported
+REACHES = (1, 2, 4, 6, 9)  # the bands whose outer distance is reported
 
 
 @jit
@@ -128,17 +128,20 @@ def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
         work[2, t], work[3, t], work[4, t], work[5, t], work[6, t] = a - level, b - level, c - level, d, e
         a, b, c = level, b * f32(2 / 3) + level * f32(1 / 3), c * f32(9 / 10) + level * f32(1 / 10)
         d, e = d * f32(2 / 3) + surprise * f32(1 / 3), e * f32(14 / 15) + surprise * f32(1 / 15)
-    regress(work, n, 0.25, rest[:6])
+    for t in range(n):
+        wildness = logs[t] - f32(NORMAL)
+        work[7, t] = work[3, t] * wildness
+    regress(work, n, 0.25, rest[:7])
 
     # The drift, with slopes that may differ between calm and wild bands.
     for t in range(n):
         work[0, t], work[1, t] = moves[t] * inverse[t], (centre - price[t]) * inverse[t]
     for t in range(n):
         work[2, t] = work[1, t] * (logs[t] - f32(NORMAL))
-    regress(work, n, n / 50, rest[6:8])
+    regress(work, n, n / 50, rest[7:9])
     for t in range(n):
         work[0, t], work[1, t], work[2, t] = products[t] * inverse[t] ** 2, 1, logs[t] - f32(NORMAL)
-    regress(work, n, n / 50, rest[8:])
+    regress(work, n, n / 50, rest[9:])
 
 
 ANCHOR = Auxiliary(
@@ -156,6 +159,7 @@ ANCHOR = Auxiliary(
         "anchor_shape": "size of shocks left by the bands (0 if normal)",
         **{f"anchor_lag_{span}": f"volatility trailing the distance by {span} days" for span in (4, 12, 40)},
         **{f"anchor_echo_{span}": f"clustering left by the bands, over {span} days" for span in (12, 60)},
+        "anchor_lag_wild": "change of that trailing with volatility",
         "anchor_pull": "daily pull towards the anchor",
         "anchor_pull_wild": "change of that pull with volatility",
         "anchor_momentum": "weight of the last return",

@@ -3,11 +3,12 @@
 import numpy as np
 
 from sbi_abm.kernels.jit import jit
-from sbi_abm.kernels.maths import log_of_positive
+from sbi_abm.kernels.maths import exp, log_of_positive
 from sbi_abm.moments.auxiliary import DAYS, Auxiliary, blocks, regress
 
 f32 = np.float32
 SPANS = (1, 3, 10, 40)  # blocks
+TILTS = (-1.5, 0.7, 1.5)  # of the weights on blocks, for each sd of log fitted volatility
 
 
 @jit
@@ -50,6 +51,13 @@ def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
     spread = np.sqrt(second / n) + 1e-6
     out[6], out[7], out[8] = spread, third / n / spread**3, np.sqrt(variance / n)
     out[9], out[10] = np.log(fourth / variance * n / variance / (1 + 2 / DAYS)), covariance / variance
+    # The volatility that came, on the blocks for which little or much was foreseen.
+    for i in range(len(TILTS)):
+        tilt, total, weights = f32(TILTS[i] / spread), f32(0), f32(0)
+        for t in range(n):
+            share = exp(min(tilt * (logs[t] - level / f32(n)), f32(30)))
+            total, weights = total + share * squares[t], weights + share
+        out[11 + i] = np.log(total / weights * 2 / np.pi + 1e-6) / 2
 
 
 VOLATILITY = Auxiliary(
@@ -63,6 +71,9 @@ VOLATILITY = Auxiliary(
         "shock_sd": "sd of returns over fitted volatility (1.25 if normal)",
         "shock_tails": "bursts left after fitted volatility (0 if normal)",
         "shock_acf": "autocorrelation of returns over fitted volatility",
+        "vol_calm": "log relative volatility where it was foreseen to be low",
+        "vol_wild": "the same where it was foreseen to be high",
+        "vol_wildest": "the same where it was foreseen to be highest",
     },
     shortest=250,
 )

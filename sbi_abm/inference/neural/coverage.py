@@ -13,12 +13,13 @@ from sbi_abm.inference.neural.likelihood import Likelihood, Normal
 from sbi_abm.inference.neural.series_problem import SeriesProblem
 from sbi_abm.progress import progress
 
-FEWEST_SERIES, PARTICLES, WIDENING = 50, 128, 3.0
+FEWEST_SERIES, MOST_SERIES = 50, 200
+PARTICLES, WIDENING = 128, 3.0
 PASSING = ("ok", "too wide")
 
 
 def series_to_check(length: int) -> int:
-    return int(np.clip(400_000 // length, 100, 200))
+    return min(max(400_000 // length, 2 * FEWEST_SERIES), MOST_SERIES)
 
 
 def check(problem: SeriesProblem, likelihood: Likelihood, scores: np.ndarray) -> pd.DataFrame:

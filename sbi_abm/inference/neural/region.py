@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sbi_abm.models.priors import Prior, Share
 
@@ -54,6 +55,12 @@ class Region:
             boxed, directions=np.hstack([self.directions, axes]), limits=np.hstack([self.limits, _span(unit @ axes)])
         )
         return next((one for one in (cut, boxed) if one.holds(one._in_box(rng)).mean() >= THINNEST), self)
+
+    def table(self, prior: Prior) -> pd.DataFrame:
+        """A row for each cut: weights on the parameters' prior quantiles, and the bounds on their weighted sum."""
+        weights = np.hstack([np.eye(len(prior)), self.directions])
+        bounds = np.hstack([np.stack([self.low, self.high]), self.limits])
+        return pd.DataFrame(np.vstack([weights, bounds]).T, columns=[*prior, "at least", "at most"])
 
     def narrow(self, prior: Prior) -> dict[str, Any]:
         """The priors that the box leaves. Shares depend on each other, so theirs stay whole."""

@@ -1,6 +1,6 @@
 """Truncated sequential NPE (Deistler et al., 2022): each round simulates only where the last posterior has mass.
 
-Rows are always draws from the prior, cut down to a region, so the loss needs no correction and every round is plain NPE.
+Rows are always draws from the prior, cut down to a region, so every round is plain NPE with no correction.
 """
 
 from collections.abc import Iterable
@@ -20,7 +20,7 @@ from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.task import Task
 
-BUDGET, SMALLEST_BUDGET = 20_000, 300
+BUDGET, SMALLEST_BUDGET = 24_000, 300
 FEWEST_IN_A_ROUND = 200
 REGION_DRAWS = 10_000
 
@@ -40,7 +40,7 @@ def fit_sequential(
 ) -> Fit:
     """Spends a small budget near one series. The last round trains an ensemble of `members`.
 
-    `fit.learnt` is that round's posterior, whose prior is the box that was left; `fit.tables["rounds"]` tells the rest.
+    `fit.learnt` is that round's posterior, whose prior is the box that was left; `fit.tables` tells the rest.
     """
     budget = usual_budget(task, BUDGET) if budget is None else budget
     rounds, members = whole_number("rounds", rounds), whole_number("members", members)
@@ -68,7 +68,7 @@ def fit_sequential(
         respond=lambda other: _draws(problem, posterior, other, DRAWS),
         learnt=posterior,
         details={"rounds": len(log), "prior_kept": log[-1]["prior_kept"]},
-        tables={"rounds": pd.DataFrame(log, index=range(1, len(log) + 1))},
+        tables={"rounds": pd.DataFrame(log, index=range(1, len(log) + 1)), "region": region.table(prior)},
     )
 
 

@@ -1,6 +1,6 @@
 """SOAP (Vyas et al., 2024): Adam, run in the eigenbasis of each weight matrix's gradients.
 
-A likelihood that is summed over many steps has to be far more precise than a posterior, and plain Adam gets there slowly.
+A likelihood that is summed over many steps has to be far more precise than a posterior. Adam gets there slowly.
 """
 
 from collections.abc import Iterable

@@ -20,7 +20,7 @@ from sbi_abm.simulation.bank import Bank
 MOST_ROWS = 1_500_000  # of each round; beyond it, steps are picked at random from every path
 VALUES_AT_ONCE = 1_000_000
 FEWEST_PATHS = 50
-BATCH = 1024
+BATCH, ROWS_SEEN = 1024, 7_500_000
 WIDENING, PILOT_PARTICLES = 4.0, 500
 
 
@@ -60,7 +60,7 @@ def _pieces(scores: np.ndarray, size: int) -> Iterator[np.ndarray]:
 
 
 def learn(
-    problem: SeriesProblem, first: Round, failed: np.ndarray, more: int, epochs: int
+    problem: SeriesProblem, first: Round, failed: np.ndarray, more: int, epochs: int | None
 ) -> tuple[Likelihood, list[dict]]:
     """Trains on a round from the prior, and then also on `more` paths from around the posterior that this gives.
 
@@ -74,6 +74,7 @@ def learn(
     parameters, rng = len(problem.prior), problem.rng("pilot")
     estimator = transition.build(parameters, first.past.features)
     likelihood = Likelihood(first.past, estimator, ndtr(first.scores[:SURVEYED]), failed[:SURVEYED])
+    epochs = epochs or int(np.clip(ROWS_SEEN / (2 * sum(map(len, first.rows))), 4, 12))
     _train(likelihood, first.rows, -(-epochs // 2))
     pilot = likelihood.sample(problem.series, Normal.prior(parameters), PILOT_PARTICLES, rng)
     second = Round.simulate(problem, Normal.around(pilot, WIDENING).sample(more, rng), first.past)

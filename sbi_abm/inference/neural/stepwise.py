@@ -29,7 +29,7 @@ from sbi_abm.simulation.fingerprint import check_fingerprint, take_fingerprint
 from sbi_abm.simulation.task import Task
 from sbi_abm.storage import PathLike, reading, replacing, seal, under, unseal, within
 
-BUDGET, SMALLEST_BUDGET = 20_000, 500
+BUDGET, SMALLEST_BUDGET = 24_000, 500
 REUSE_BUDGET = 5000
 PARTICLES = 1000
 KIND = "stepwise network"
@@ -45,13 +45,14 @@ def fit_stepwise(
     seed: int = 0,
     threads: int | None = None,
     client: Any = None,
-    epochs: int = 6,
+    epochs: int | None = None,
 ) -> Fit:
     """A posterior from the whole series, or no draws if it fails its check. `fit.learnt` serves other series.
 
     The task's moments, `without` and `strict` bear on the verdict alone.
     """
-    budget, epochs = usual_budget(task, BUDGET) if budget is None else budget, whole_number("epochs", epochs)
+    budget = usual_budget(task, BUDGET) if budget is None else budget
+    epochs = None if epochs is None else whole_number("epochs", epochs)
     options: dict = {"without": without, "strict": strict, "seed": seed, "threads": threads, "client": client}
     problem = SeriesProblem(task, returns, budget=budget, smallest_budget=SMALLEST_BUDGET, **options)
     paths = problem.left - series_to_check(problem.observed.length)
@@ -106,10 +107,10 @@ class Stepwise:
         faults = checked[~checked["finding"].isin(PASSING)]
         if len(faults):
             named = ", ".join(
-                f"{name} ({row.finding}, {row.coverage_90:.0%} covered)" for name, row in faults.iterrows()
+                f"{name} ({row.finding}, 90% intervals cover {row.coverage_90:.0%})" for name, row in faults.iterrows()
             )
             problem.notes.append(
-                f"No estimate is given: on simulated series like this one, 90% intervals failed their check for {named}. "
+                f"No estimate: on simulated series like this one, the posterior failed its check for {named}. "
                 "The network is not precise enough here, or the model has state that the past does not reveal. "
                 "Fit afresh with a larger budget= or more epochs=, or use NPE."
             )
