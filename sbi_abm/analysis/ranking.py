@@ -51,8 +51,12 @@ class Ranking:
             cause = next((verdict.cause for verdict in self.verdicts.values() if verdict.cause), "")
             return f"None of these models can produce this data. {cause}".strip()
         probability, error = self.table.loc[self.best, ["probability", "error"]]
+        close = bool(
+            probability - self.table["probability"].iloc[1] < 4 * error
+        )  # two errors, each counted on both sides
         return (
             f"{self.best} is the most probable of these models, at {probability:.0%} (Monte Carlo error {error:.0%})."
+            + (f" Its lead over {self.table.index[1]} is within that error; a larger budget may settle it." * close)
         )
 
     def __repr__(self) -> str:

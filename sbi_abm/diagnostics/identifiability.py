@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from sbi_abm.models.priors import Prior
+from sbi_abm.models.priors import LogUniform, Prior
 from sbi_abm.simulation import seeding
 
 PINNED, NARROWED = 0.7, 0.25
@@ -49,12 +49,11 @@ def trade_offs(draws: np.ndarray, prior: Prior) -> pd.DataFrame:
     for i, j in combinations(range(len(names)), 2):
         if not abs(correlation[i, j]) > TRADE_OFF:
             continue
-        forms = _forms(names[i], names[j], draws[:, [i, j]], positive=min(prior.low[i], prior.low[j]) >= 0)
+        forms = _forms(prior, names[i], names[j], draws[:, [i, j]])
         values = {form: (f(draws[:, i], draws[:, j]), f(sample[:, i], sample[:, j])) for form, f in forms.items()}
         scores = {form: _narrowed(_quantiles(*pair)) for form, pair in values.items()}
         # The sum has a fitted weight and seldom a meaning, so it must clearly beat a product or a ratio.
-        simple = list(scores)[:-1]
-        best = max(scores, key=lambda form: scores[form] + SIMPLICITY * (form in simple))
+        best = max(scores, key=lambda form: scores[form] + SIMPLICITY * (form in list(scores)[:2]))
         row = {"first": names[i], "second": names[j], "correlation": correlation[i, j], "combination": ""}
         if scores[best] > NARROWED and 1 - scores[best] < 0.8 * (1 - max(alone[i], alone[j])):
             low, estimate, high = np.quantile(values[best][0], [0.05, 0.5, 0.95])
@@ -65,15 +64,17 @@ def trade_offs(draws: np.ndarray, prior: Prior) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=columns).sort_values("correlation", key=abs, ascending=False, ignore_index=True)
 
 
-def _forms(first: str, second: str, pair: np.ndarray, positive: bool) -> dict[str, Callable]:
-    """Combinations by their formula: last, the sum that varies least."""
-    weight = float(f"{-np.sign(np.cov(pair.T)[0, 1]) * pair[:, 0].std() / pair[:, 1].std():.2g}")
-    weight = np.sign(weight) if 0.85 < abs(weight) < 1.15 else weight
-    factor = "" if abs(weight) == 1 else f"{abs(weight):g} "
-    simple: dict = {f"{first} * {second}": np.multiply, f"{first} / {second}": lambda a, b: a / (b + 1e-300)}
-    return (simple if positive else {}) | {
-        f"{first} {'+' if weight > 0 else '-'} {factor}{second}": lambda a, b: a + weight * b
-    }
+def _forms(prior: Prior, first: str, second: str, pair: np.ndarray) -> dict[str, Callable]:
+    """Combinations by their formula: product and ratio for positive parameters, and a weighted sum on linear scales."""
+    forms: dict[str, Callable] = {}
+    if min(prior[first].low, prior[second].low) >= 0:
+        forms = {f"{first} * {second}": np.multiply, f"{first} / {second}": lambda a, b: a / (b + 1e-300)}
+    if not (forms and any(isinstance(prior[name], LogUniform) for name in (first, second))):
+        weight = float(f"{-np.sign(np.cov(pair.T)[0, 1]) * pair[:, 0].std() / pair[:, 1].std():.2g}")
+        weight = np.sign(weight) if 0.85 < abs(weight) < 1.15 else weight
+        factor = "" if abs(weight) == 1 else f"{abs(weight):g} "
+        forms[f"{first} {'+' if weight > 0 else '-'} {factor}{second}"] = lambda a, b: a + weight * b
+    return forms
 
 
 def shifts(draws: np.ndarray, other: np.ndarray, prior: Prior) -> pd.Series:

@@ -13,6 +13,7 @@ from sbi_abm.simulation.bank import Bank, draw_bank
 from sbi_abm.simulation.task import Task
 
 FEWEST_KEPT = 30
+FURTHEST = 2.0  # standard deviations of the kept rows, beyond which regression does not extrapolate
 LENGTH_FACTOR = 1.5  # in a bank of many lengths, rows further than this from the data's are passed over
 
 
@@ -85,6 +86,7 @@ def fit_abc(
         "tolerance": float(np.sort(distances)[count - 1]),
         "acceptance_rate": count / near.sum(),
         "effective_sample_size": count,
+        "adjusted": adjust,
     }
     return problem.finish("abc", respond(problem.values), respond=respond, details=details, **spent)
 
@@ -104,12 +106,17 @@ def adjusted(problem: Problem, theta: np.ndarray, offsets: np.ndarray, weights: 
 
     It works on normal scores, so that draws stay inside the prior. Too few rows to fit a plane stay as they are.
     """
-    design, weights = np.column_stack([np.ones(len(theta)), offsets]), weights / weights.sum()
-    spent_freedom = design.shape[1] * (weights**2).sum()
+    weights = weights / weights.sum()
+    spent_freedom = (1 + offsets.shape[1]) * (weights**2).sum()
     if spent_freedom > 1 / 3:
         return theta
-    scores, root = problem.prior.to_normal(theta), np.sqrt(weights)[:, None]
-    plane = np.linalg.lstsq(root * design, root * scores, rcond=1e-7)[0]
-    # Residuals of a fitted plane are too small, and its intercept is uncertain: both would narrow the posterior.
-    widening = np.sqrt((1 + spent_freedom) / (1 - spent_freedom))
-    return problem.prior.from_normal(plane[0] + widening * (scores - design @ plane))
+    centre, scores = weights @ offsets, problem.prior.to_normal(theta)
+    variances, axes = np.linalg.eigh((offsets - centre).T * weights @ (offsets - centre))
+    varying = variances > 1e-12 * variances[-1]
+    whiten = axes[:, varying] / np.sqrt(variances[varying])
+    # Real data often lie off the thin side of the kept rows, where the plane would be confident and wrong.
+    places, target = (offsets - centre) @ whiten, np.clip(-centre @ whiten, -FURTHEST, FURTHEST)
+    slopes, mean = places.T * weights @ scores, weights @ scores
+    # Residuals of a fitted plane are too small, and its height is uncertain: both would narrow the posterior.
+    widening = np.sqrt((1 + (1 + target @ target) * (weights**2).sum()) / (1 - spent_freedom))
+    return problem.prior.from_normal(mean + target @ slopes + widening * (scores - mean - places @ slopes))

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from sbi_abm.errors import InputError
-from sbi_abm.moments.covariance import covariance
 from sbi_abm.moments.pipeline import as_numbers
 
 
@@ -54,7 +53,9 @@ class Evaluation:
 
 def evaluate(simulated: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> Evaluation:
     simulated = simulated[np.isfinite(simulated).all(axis=1)]
-    noise = weights @ covariance(simulated) / len(simulated)
+    if len(simulated) < 2:
+        raise InputError("Nearly every simulation at the best fit failed. Narrow the prior, or raise budget=.")
+    noise = weights @ np.atleast_2d(np.cov(simulated.T)) / len(simulated)
     residuals = simulated.mean(axis=0) - observed
     pull, total = weights @ residuals, float(distance(residuals, 0, weights))
     error = np.sqrt(4 * residuals @ noise @ pull + 2 * np.trace(noise @ noise))

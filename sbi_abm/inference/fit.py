@@ -67,6 +67,8 @@ class Fit:
     def findings(self) -> list[str]:
         """What the data can and cannot tell, and anything else that a reader should know, in sentences."""
         known = identifiability.findings(self.draws.to_numpy(), self.task.prior) if len(self.draws) else []
+        if known and self.verdict.status == "partial":
+            known[0] = f"Within a model that does not fully fit: {known[0]}"
         return [*known, *self.notes]
 
     def predictive(self, level: float = 0.95) -> pd.DataFrame:

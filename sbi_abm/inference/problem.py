@@ -132,8 +132,8 @@ class Problem:
             self._note_driving_day(draws, respond)
         if draws is not None and self.reserve and "predicted" not in fields:
             fields["predicted"] = predictive.simulate_facts(self.runner, draws, self.reserve, self.seed)
-        if self.runner.budget is not None:
-            fields["details"] = {"budget": self.runner.budget} | fields.get("details", {})
+        settings = {name: value for name, value in (("budget", self.runner.budget), ("strict", self.strict)) if value}
+        fields["details"] = settings | fields.get("details", {})
         return Fit(
             task=self.task,
             method=method,

@@ -97,6 +97,8 @@ def _show_facts(fit: "Fit") -> None:
     show_table(
         facts[["meaning"]].assign(**columns, note=remarks), "The data's stylised facts beside the fitted model's"
     )
+    if missed := list(facts.index[facts["inside"].eq(False).fillna(False) & (facts["miss"].abs() > 3)]):
+        say(f"The fitted model clearly misses {', '.join(missed)}.", "bold")
     say("miss: how far the data lie from the model's median, in standard deviations.", "dim")
 
 

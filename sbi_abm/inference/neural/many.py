@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,11 @@ def fit_many(
         [row.get("figures", [np.nan] * len(figures)) for row in rows], columns=figures, dtype=float
     )
     table = table.astype({"length": "Int64"}).assign(comparable=table["comparable"].eq(True))
-    return pd.concat([table.drop(columns="note"), estimates, table["note"].fillna("")], axis=1)
+    table = pd.concat([table.drop(columns="note"), estimates, table["note"].fillna("")], axis=1)
+    task, settings = posterior.task, {"window": window, "step": step, "strict": strict, "seed": seed, "level": level}
+    used = ", ".join(compress(task.moments, wanted))
+    table.attrs = {"model": task.model.name, "prior": str(task.prior), "fixed": task.fixed, "moments": used} | settings
+    return table
 
 
 def _assets(frame: Any) -> dict:
