@@ -24,7 +24,8 @@ from sbi_abm.inference.tempering import temper
 from sbi_abm.models.brock_hommes import G4, SIGMA, R
 
 NAMES = ("g2", "b2", "g3", "b3")
-SEEDS, FRESH, DRAWS, LENGTH = range(5), 5, 1000, 97
+SEEDS, DRAWS, LENGTH = range(5), 1000, 97
+FRESH = {"stepwise": 5, "sequential": 3}  # series; a kept network makes each one cheap
 
 
 def published_task(beta: float, lows: tuple) -> sa.Task:
@@ -96,7 +97,7 @@ def run(name: str) -> dict:
         (series, exact), truth, options = published(number), TRUTHS[number], {"budget": 10_000, "threads": 1}
         seeds = [score(method, exact, truth, task, series, seed=seed, **options) for seed in SEEDS]
         fresh = []
-        for seed, path in enumerate(task.paths(truth, FRESH, seed=100)):
+        for seed, path in enumerate(task.paths(truth, FRESH[name], seed=100)):
             # A stepwise network is kept from the published series, and a sequential fit starts again.
             refit = seeds[seed]["fit"].learnt.fit if name == "stepwise" else partial(method, task)
             fresh.append(score(refit, exact_draws(task, path), truth, path, seed=seed, **options))

@@ -58,11 +58,11 @@ def _locate(
     for t in range(n):
         mean, square, noise = mean + price[t], square + price[t] ** 2, noise + squares[t]
         drift, pull = drift + moves[t], pull + moves[t] * price[t]
-    width = (high - low + 1e-3) / PRICE_BINS
+    width = float(high - low + 1e-3) / PRICE_BINS
     for t in range(n):
         places[t] = (price[t] - low) * f32(1 / width)
     tally, folded = _tally(places, squares, PRICE_BINS), np.empty((PRICE_BINS, 2))
-    centre, spread = mean / n, max(square / n - (mean / n) ** 2, 1e-6)
+    centre, spread = float(mean / n), max(float(square / n - (mean / n) ** 2), 1e-6)
     heights, variances, reaches = np.empty(PRICE_BINS + 1), np.empty(BANDS), np.empty(BANDS)
     for edge in range(PRICE_BINS + 1):
         for step in range(max(edge, PRICE_BINS - edge)):
@@ -70,14 +70,14 @@ def _locate(
                 above = tally[edge + step, column] if edge + step < PRICE_BINS else 0.0
                 folded[step, column] = above + (tally[edge - step - 1, column] if step < edge else 0.0)
         level = low + edge * width
-        reversion = DAYS * max(level * drift - pull, 0.0) ** 2 / (2 * noise * (spread + (level - centre) ** 2))
+        reversion = DAYS * max(float(level * drift - pull), 0.0) ** 2 / (2 * noise * (spread + (level - centre) ** 2))
         heights[edge] = _bands(folded, DAYS * n, variances, reaches) + reversion
     best, total, anchor = heights.max(), 0.0, 0.0
     for edge in range(PRICE_BINS + 1):
         weight = exp(heights[edge] - best)
         total, anchor = total + weight, anchor + weight * (low + edge * width)
     anchor /= total
-    return anchor, abs(anchor - centre) / np.sqrt(spread), max(high - anchor, anchor - low) + 1e-3
+    return anchor, abs(anchor - centre) / np.sqrt(spread), float(max(high - anchor, anchor - low)) + 1e-3
 
 
 @jit

@@ -111,7 +111,7 @@ class Moments:
 
     def plus(self, names: Iterable[str]) -> "Moments":
         """These moments, followed by those of `names` that are not yet among them."""
-        return Moments([self, *(name for name in dict.fromkeys(names) if name not in self.names)])  # type: ignore[list-item]
+        return Moments([self, *(name for name in dict.fromkeys(names) if name not in self.names)])
 
 
 def _entries(chosen: Any) -> Iterable[tuple[str, Callable | None]]:

@@ -101,7 +101,7 @@ def optimise_with_sbi(estimator: Any, examples: Examples, epochs: int | None, de
     targets, features = examples.targets[examples.held_out :], examples.prepare(examples.features[examples.held_out :])
     zeros = torch.zeros(targets.shape[1], device=device)
     prior = torch.distributions.Independent(torch.distributions.Normal(zeros, zeros + 1), 1)
-    trainer = NPE(prior, lambda *_: estimator, str(device), tracker=_Silent(), show_progress_bars=False)  # type: ignore[arg-type]
+    trainer = NPE(prior, lambda *_: estimator, str(device), tracker=_Silent(), show_progress_bars=False)
     with contextlib.redirect_stdout(io.StringIO()):
         trained = trainer.append_simulations(targets, features).train(**({"max_num_epochs": epochs} if epochs else {}))
     estimator.load_state_dict(trained.state_dict())
