@@ -1,4 +1,4 @@
-"""Training and sampling against sbi and BayesFlow, on one bank and one fresh test set. It takes about 22 minutes.
+"""Training and sampling against sbi and BayesFlow, on one bank and one fresh test set. It takes about 20 minutes.
 
 A schedule that decays has no answer before its end, so "until a gain" is the time of the shortest whole run that
 reaches it, on a ladder of epochs. Scoring, imports and the peers' transforms are outside every timing.
@@ -18,7 +18,6 @@ from unittest import mock
 import numpy as np
 import torch
 from sbi.inference import NPE
-from sbi.samplers.rejection.rejection import LowAcceptanceError
 from sbi.utils import BoxUniform, within_support
 from scipy.stats import norm
 
@@ -34,7 +33,7 @@ GOAL = 4.4  # nats
 OUR_EPOCHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)
 SBI_SETTINGS = {"training_batch_size": 512, "validation_fraction": 0.02}
 SBI_RATES = (6e-3, 3e-3, 1e-3, 2e-4)
-BAYESFLOW_SETTINGS = {"batch": 512, "rate": 8e-3, "depth": 4, "width": 64}
+BAYESFLOW_SETTINGS = {"batch": 512, "rate": 1.2e-2, "depth": 3, "width": 64}
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Size:
     series: int = 200
     draws: int = 1000
     epochs: int | None = None  # a cap on the trainers' defaults
-    bayesflow_epochs: tuple[int, ...] = (8, 10, 13)
+    bayesflow_epochs: tuple[int, ...] = (6, 8, 10, 13)
     sbi_epochs: tuple[int, ...] = (4, 8, 12, 16)
 
 
@@ -112,12 +111,14 @@ def sbi_sampling(posterior: Any, moments: np.ndarray, draws: int) -> tuple[dict,
     def cut_off(sample: Callable, given: torch.Tensor, limit: float) -> bool:
         try:
             sample((draws,), given, max_sampling_time=limit, show_progress_bars=False)
-        except LowAcceptanceError:
+        except RuntimeError as error:
+            if "max_sampling_time" not in str(error):
+                raise
             return True
         return False
 
     ways = {
-        "sbi_batched": timed(lambda: int(cut_off(posterior.sample_batched, tensor(moments), len(moments) / 4))),
+        "sbi_batched": timed(lambda: int(cut_off(posterior.sample_batched, tensor(moments), len(moments) / 2))),
         "sbi_one_by_one": timed(lambda: sum(cut_off(posterior.sample, row, 1) for row in tensor(moments))),
     }
     return {name: way[0] for name, way in ways.items()}, {name: way[1] for name, way in ways.items()}
