@@ -23,6 +23,7 @@ from sbi_abm.simulation.task import Task
 # the whole valley, and the last ones repeat its lowest point, which pins the moments there and measures their noise.
 PULLS = (0, 0, 0, 0, 0, 0, 0.5, 0.7, 0.9, 1, 1, 1)
 CAUTION = 4.0  # so that a dip where little was simulated is not taken for the minimum
+FEWEST_EXPLORED = 60  # paths from the prior; with fewer, even data in the wrong units can pass unnoticed
 CANDIDATES, PARTICLES = 300, 1000
 
 
@@ -43,7 +44,7 @@ def fit_surrogate(
     problem = Problem(
         task, returns, budget=500 if budget is None else budget, smallest_budget=40 + 10 * len(task.prior), **options
     )
-    bank = problem.explore(0.2, most=4000)
+    bank = problem.explore(float(np.clip(FEWEST_EXPLORED / problem.left, 0.2, 0.4)), most=4000)
     if problem.rejected:
         return problem.finish("surrogate")
 
