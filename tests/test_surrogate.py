@@ -94,6 +94,13 @@ def test_the_emulated_bank_gives_the_posterior_again(diverging, series):
     assert_close_to_exact(fit, series)
 
 
+def test_a_miss_is_noted_where_the_budget_buys_no_verdict(diverging, series):
+    fit = sa.fit_surrogate(AR1, series * (-1) ** np.arange(len(series)), budget=150, threads=1)  # phi below zero
+    assert fit.verdict.status == "unchecked"
+    assert any("misses the data" in note for note in fit.notes)
+    assert not any("misses the data" in note for note in diverging.notes)
+
+
 def test_a_moment_without_noise_is_matched():
     @sa.model(observes="levels", level=sa.Uniform(0, 1))
     def steady(theta, length, rng):

@@ -1,12 +1,14 @@
 """Surrogate search, for simulators that allow only hundreds of runs: Bayesian optimisation on an emulator."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtr
+from scipy.stats import chi2
 
 from sbi_abm.inference import predictive
 from sbi_abm.inference.distance import evaluate, inverse
@@ -23,7 +25,8 @@ from sbi_abm.simulation.task import Task
 # the whole valley, and the last ones repeat its lowest point, which pins the moments there and measures their noise.
 PULLS = (0, 0, 0, 0, 0, 0, 0.5, 0.7, 0.9, 1, 1, 1)
 CAUTION = 4.0  # so that a dip where little was simulated is not taken for the minimum
-FEWEST_EXPLORED = 60  # paths from the prior; with fewer, even data in the wrong units can pass unnoticed
+MISSED = 1e-4  # a lowest distance this far into the chi-squared tail earns a note
+HOPELESS = 100  # and one of this much for each moment can be rejected
 CANDIDATES, PARTICLES = 300, 1000
 
 
@@ -44,7 +47,7 @@ def fit_surrogate(
     problem = Problem(
         task, returns, budget=500 if budget is None else budget, smallest_budget=40 + 10 * len(task.prior), **options
     )
-    bank = problem.explore(float(np.clip(FEWEST_EXPLORED / problem.left, 0.2, 0.4)), most=4000)
+    bank = problem.explore(0.2, most=4000)
     if problem.rejected:
         return problem.finish("surrogate")
 
@@ -64,6 +67,9 @@ def fit_surrogate(
             emulator = Emulator.fit(problem, points, moments, emulator)
             history.append((problem.runner.spent, emulator.distance(points).min()))
             bar.update()
+    _judge_again(problem, moments, history[-1][1])
+    if problem.rejected:
+        return problem.finish("surrogate")
     draws = _posterior(emulator, PARTICLES, 6, rng)
     best = points[emulator.distance(points, CAUTION).argmin()]  # a point that was simulated, never an extrapolation
     estimate = prior.from_unit(best)
@@ -79,6 +85,20 @@ def fit_surrogate(
     tables = {"history": pd.DataFrame(history, columns=["simulations", "distance"])}
     fields: dict = {"details": details, "tables": tables, "predicted": predicted, "learnt": emulator}
     return problem.finish("surrogate", prior.from_unit(draws), estimate=estimate, **fields)
+
+
+def _judge_again(problem: Problem, moments: np.ndarray, lowest: float) -> None:
+    """So few paths from the prior leave its edges unknown. A search that ends far from the data has found them."""
+    count = len(problem.names)
+    if lowest > chi2.isf(MISSED, count):
+        problem.notes.append(
+            f"Even the best point found misses the data, by a distance of {lowest:,.0f} where about {count} is usual. "
+            "Read the answer as the closest that this search got."
+        )
+    if lowest > HOPELESS * count and problem.verdict.status == "unchecked":
+        features, limits = problem.reach.scaling(moments), problem.reach.limits.copy()
+        limits[:, 0], limits[:, -1] = np.nanmin(features, axis=0), np.nanmax(features, axis=0)
+        problem.judge(replace(problem.reach, limits=limits))
 
 
 def _posterior(emulator: Emulator, particles: int, moves: int, rng: np.random.Generator) -> np.ndarray:
