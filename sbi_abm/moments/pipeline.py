@@ -1,7 +1,7 @@
 """The one pipeline from series to moments."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from sbi_abm.errors import InputError, ModelError, unknown
 from sbi_abm.kernels.compiler import cached
 from sbi_abm.moments import statistics
 from sbi_abm.moments.catalogue import AUXILIARIES, SETS, define
+from sbi_abm.moments.probes import dimension
+from sbi_abm.moments.series import as_numbers, as_series
 
 MomentsLike = str | Callable | Iterable[str | Callable] | Mapping[str, Callable]
 
@@ -49,17 +51,19 @@ class Moments:
         return f"Moments({', '.join(self.names)})"
 
     def __call__(self, series: Any) -> Any:
+        # A frame with dates or names holds a series in each column; any other is an array of paths.
+        if isinstance(series, pd.DataFrame) and (series.shape[1] == 1 or not _is_bare(series)):
+            columns = np.array([as_series(column) for _, column in series.items()])
+            return self(columns).set_axis(series.columns)
         values = as_numbers(series)
-        if isinstance(series, pd.DataFrame):  # a column for each series, as pandas users hold them
-            values = values.T
         if values.ndim not in (1, 2):
             raise InputError(f"Expected one series or an array (n, length), but got shape {values.shape}.")
         self.check_length(values.shape[-1])
         if values.ndim == 2:
-            index = series.columns if isinstance(series, pd.DataFrame) else None
-            return pd.DataFrame(self.compute(values), index=index, columns=self.names)
-        _check_series(values, getattr(series, "index", None) if isinstance(series, pd.Series) else None)
-        return pd.Series(self.compute(values[None])[0], index=self.names, name=getattr(series, "name", None))
+            return pd.DataFrame(self.compute(values), columns=self.names)
+        series = as_series(series)
+        _check_series(series.to_numpy(), series.index)
+        return pd.Series(self.compute(series.to_numpy()[None])[0], index=self.names, name=series.name)
 
     def compute(self, paths: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
         """An array (n, moments), unchecked. A path that is not finite up to its length gives NaNs."""
@@ -83,10 +87,11 @@ class Moments:
             return (self.functions[name].__doc__ or "").strip().partition("\n")[0]
         return self.definitions[name].meaning
 
-    @property
+    @cached_property
     def dimensions(self) -> np.ndarray:
         """Above zero for the moments that measure the scale of the series: the power of its unit."""
-        return np.array([self.definitions[name].dimension if name in self.definitions else 0 for name in self.names])
+        own = {name: dimension(function) for name, function in self.functions.items()}
+        return np.array([own[name] if name in own else self.definitions[name].dimension for name in self.names])
 
     def check_length(self, length: int) -> None:
         if length < self.shortest:
@@ -107,11 +112,15 @@ class Moments:
         return np.array([name not in without for name in self.names])
 
     def only(self, names: Iterable[str]) -> "Moments":
-        return Moments([{name: self.functions[name]} if name in self.functions else name for name in names])  # type: ignore[misc]
+        return Moments([{name: self.functions[name]} if name in self.functions else name for name in names])
 
     def plus(self, names: Iterable[str]) -> "Moments":
         """These moments, followed by those of `names` that are not yet among them."""
         return Moments([self, *(name for name in dict.fromkeys(names) if name not in self.names)])
+
+
+def _is_bare(frame: pd.DataFrame) -> bool:
+    return pd.api.types.is_integer_dtype(frame.index) and pd.api.types.is_integer_dtype(frame.columns)
 
 
 def _entries(chosen: Any) -> Iterable[tuple[str, Callable | None]]:
@@ -122,7 +131,7 @@ def _entries(chosen: Any) -> Iterable[tuple[str, Callable | None]]:
     elif isinstance(chosen, Mapping):
         yield from chosen.items()
     elif callable(chosen):
-        yield getattr(chosen, "__name__", repr(chosen)), chosen
+        yield getattr(getattr(chosen, "func", chosen), "__name__", type(chosen).__name__), chosen
     elif isinstance(chosen, Iterable):
         for item in chosen:
             yield from _entries(item)
@@ -142,15 +151,6 @@ def _apply(name: str, function: Callable, path: np.ndarray) -> float:
         raise ModelError(message) from error
 
 
-def as_numbers(series: Any) -> np.ndarray:
-    try:
-        return (
-            series if getattr(series, "dtype", None) == np.float32 and series.ndim == 2 else np.asarray(series, float)
-        )
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Expected numbers, but {error}. To read a file, use sa.read_returns.") from error
-
-
 def as_table(what: str, table: Any, names: list[str]) -> np.ndarray:
     """A new array (rows, names), from columns by name where they have names and otherwise by position."""
     if isinstance(table, pd.DataFrame | pd.Series | dict):
@@ -163,9 +163,9 @@ def as_table(what: str, table: Any, names: list[str]) -> np.ndarray:
     return values
 
 
-def _check_series(values: np.ndarray, index: pd.Index | None) -> None:
+def _check_series(values: np.ndarray, index: pd.Index) -> None:
     if len(bad := np.flatnonzero(~np.isfinite(values))):
-        where = f"position {bad[0]}" if index is None else index[bad[0]]
+        where = index[bad[0]] if isinstance(index, pd.DatetimeIndex) else f"position {bad[0]}"
         raise InputError(
             f"The series has {len(bad):,} NaN or infinite values, the first at {where}. "
             "Drop them, or read the prices with sa.read_returns, which bridges gaps."

@@ -6,6 +6,7 @@ right likelihood gives exactly uniform ranks. An average over the whole prior co
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtr
 from scipy.stats import binom
 
 from sbi_abm.diagnostics.calibration import SIGNIFICANCE, coverage, fault, ranks
@@ -14,7 +15,7 @@ from sbi_abm.inference.neural.series_problem import SeriesProblem
 from sbi_abm.progress import progress
 
 FEWEST_SERIES, MOST_SERIES = 50, 200
-PARTICLES, WIDENING = 128, 3.0
+PARTICLES, WIDENING, REDRAWS = 128, 3.0, 10
 PASSING = ("ok", "too wide")
 
 
@@ -26,6 +27,9 @@ def check(problem: SeriesProblem, likelihood: Likelihood, scores: np.ndarray) ->
     """A row for each parameter, from series simulated around the draws `scores`."""
     prior, rng = Normal.around(scores, WIDENING), problem.rng("coverage")
     truth = prior.sample(series_to_check(problem.observed.length), rng)
+    for _ in range(REDRAWS):  # so as not to spend the check where every path is known to fail
+        doomed = np.isinf(likelihood.log_survival(ndtr(truth)))
+        truth[doomed] = prior.sample(doomed.sum(), rng)
     paths, moments = problem.paths(truth, "coverage")
     survived = ~np.isnan(moments[:, 0])
     draws = np.empty((survived.sum(), PARTICLES, truth.shape[1]))

@@ -57,11 +57,11 @@ class Likelihood:
 
         def log_likelihood(standard: np.ndarray) -> np.ndarray:
             unit = ndtr(prior(standard))
-            return summed(transition.encode(unit)) + self._log_survival(unit)
+            return summed(transition.encode(unit)) + self.log_survival(unit)
 
         return prior(temper(log_likelihood, len(prior.mean), particles, MOVES, rng))
 
-    def _log_survival(self, unit: np.ndarray) -> np.ndarray:
+    def log_survival(self, unit: np.ndarray) -> np.ndarray:
         """Where every path fails the network has learnt nothing, and might say anything."""
         if not self.failed.any():
             return np.zeros(len(unit))

@@ -37,7 +37,7 @@ class Round:
     def simulate(cls, problem: SeriesProblem, scores: np.ndarray, past: Past | None = None) -> "Round":
         length, moments, rows = problem.observed.length, [], []
         rng, steps = problem.rng(f"steps {problem.runner.spent}"), min(length, -(-MOST_ROWS // len(scores)))
-        for piece in _pieces(scores, max(64 * problem.runner.workers, VALUES_AT_ONCE // length)):
+        for piece in _pieces(scores, max(128, VALUES_AT_ONCE // length)):
             paths, measured = problem.paths(piece, "stepwise")
             moments.append(measured)
             survived = ~np.isnan(measured[:, 0])
