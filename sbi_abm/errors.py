@@ -27,3 +27,8 @@ def whole_number(name: str, value: Any, minimum: int = 1) -> int:
     if not is_number or value % 1 != 0 or value < minimum:
         raise InputError(f"{name} must be a whole number of at least {minimum:,}, but it is {value!r}.")
     return int(value)
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, as in 0.9, but it is {level!r}.")

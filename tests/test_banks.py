@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import sbi_abm as sa
-from sbi_abm.simulation import bank_file
+from sbi_abm.simulation import bank_file, runner
 from tests.toys import AR1, ar1
 
 
@@ -179,3 +179,16 @@ def test_two_runs_cannot_write_one_bank(tmp_path):
 def test_a_frame_of_draws_gives_a_path_for_each_row():
     paths = AR1.paths(pd.DataFrame({"sigma": [0.5, 2.0], "phi": 0.0}))
     assert paths.std(axis=1) == pytest.approx([0.5, 2], rel=0.1)
+
+
+def test_a_replaced_prior_may_bring_its_own_default():
+    assert sa.Task("garch", prior={"nu": sa.Uniform(20, 30, default=25)}).defaults["nu"] == 25
+
+
+def test_overwriting_still_resumes_its_own_unfinished_run(stored, tmp_path, monkeypatch):
+    (tmp_path / "a.bank").write_text("something else")
+    (tmp_path / "a.bank.partial").write_bytes(stored[1][:-20])
+    monkeypatch.setattr(runner.Runner, "_run", None)
+    monkeypatch.setattr("sbi_abm.simulation.bank.check_fingerprint", lambda *_, **__: None)
+    assert same(sa.simulate(GARCH, 200, path=tmp_path / "a.bank", overwrite=True), stored[0])
+    assert os.listdir(tmp_path) == ["a.bank"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 
 import sbi_abm as sa
 from sbi_abm.kernels import maths
@@ -163,3 +163,25 @@ def test_a_diverged_path_is_not_made_finite():
     model = sa.step_model(state=(1,), a=sa.Uniform(0, 3))(lambda t, s, z: ((s[0] * t[0],), sa.log(s[0]) + z[0]))
     paths = sa.Task(model).paths({"a": [1.0, 2.0, -1.0]})
     assert np.isfinite(paths).all(axis=1).tolist() == [True, False, False]
+
+
+def logit(theta, state, shocks):
+    up, down = math.exp(theta[0] * shocks[0]), math.exp(-theta[0] * shocks[0])
+    return (), np.clip(up / (up + down), 0.1, None)
+
+
+def test_a_path_that_overflows_single_precision_is_run_again_in_double():
+    b = np.linspace(1, 100, 100)
+    paths = sa.Task(sa.step_model(shocks=3, b=ANY)(logit), length=500).paths({"b": b})
+    np.testing.assert_allclose(paths, special.expit(2 * b[:, None] * shocks(0, 100, 500)).clip(0.1), atol=1e-5)
+
+
+def large_level(theta, state, shocks):
+    price = state[0] + 0.01 * shocks[0]
+    return (price,), 100 * (price - state[0])
+
+
+def test_a_step_that_needs_double_precision_gets_it():
+    with pytest.warns(sa.SlowStepWarning, match="double precision"):
+        paths = sa.Task(sa.step_model(state=(1e6,), shocks=3, a=ANY)(large_level), length=500).paths(n=5)
+    np.testing.assert_allclose(paths, shocks(0, 5, 500), atol=1e-5)

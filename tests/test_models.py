@@ -140,3 +140,10 @@ def test_garch_against_the_arch_package():
     shocks = (returns / np.sqrt(variances))[500:]
     assert stats.kstest(shocks, stats.t(nu, scale=np.sqrt((nu - 2) / nu)).cdf).pvalue > 0.01
     assert abs(Moments(["acf_abs_1", "leverage"])(shocks)).max() < 0.008
+
+
+@pytest.mark.parametrize(
+    "model", [model for model in BUILT_IN.values() if hasattr(model, "shocks")], ids=lambda model: model.name
+)
+def test_single_precision_serves_the_built_in_steps(model):
+    assert not model._needs_double(model._engine(False), model._engine(True))

@@ -135,3 +135,18 @@ def test_scaling_ignores_units_and_an_exploded_row():
     exploded = np.vstack([rows, [1e30, 1e30]]) * [1e-4, 1e4]
     np.testing.assert_allclose(Scaling.fit(exploded)(exploded[:-1]), Scaling.fit(rows)(rows), atol=0.01)
     np.testing.assert_allclose(Scaling.fit(rows).inverse(Scaling.fit(rows)(rows)), rows)
+
+
+@pytest.mark.parametrize(
+    "label", [lambda i: i, lambda i: i.date, lambda i: i.strftime("%Y-%m-%d"), lambda i: i.to_period("D")]
+)
+def test_a_dated_series_is_taken_oldest_first(sp500, label):
+    moments, backwards = Moments("leverage"), sp500.set_axis(label(sp500.index))[::-1]
+    assert moments(backwards).item() == moments(backwards.to_frame()).iat[0, 0] == moments(sp500).item() < -0.1
+
+
+def test_stacked_assets_are_not_one_series_and_a_bare_frame_holds_paths(sp500):
+    for stacked in (pd.concat({"a": sp500, "b": sp500}), pd.concat([sp500, sp500])):
+        with pytest.raises(sa.InputError, match="stacked assets"):
+            Moments("basic")(stacked)
+    assert Moments("mean")(pd.DataFrame(np.arange(6.0).reshape(2, 3)))["mean"].tolist() == [1, 4]

@@ -143,6 +143,87 @@ def test_plain_python_runs_in_processes_with_the_same_result(processes_at_once):
     assert random.getstate() == states[0] and (np.random.get_state()[1] == states[1]).all()
 
 
+def draws_compiled(length):
+    return np.random.standard_normal(length) + random.random()
+
+
+@pytest.mark.parametrize("outer", [lambda function: function, numba.njit])
+def test_numbas_own_generators_follow_the_seed(outer):
+    core = numba.njit(draws_compiled)
+    task = sa.Task(sa.model(s=SCALE)(outer(lambda theta, length, rng: core(length))))
+    first, again = task.paths(n=3), task.paths(n=3)
+    assert np.array_equal(first, again) and not np.array_equal(first[0], first[1])
+
+
+def test_a_model_that_seeds_itself_is_refused():
+    task = sa.Task(sa.model(s=SCALE)(lambda theta, length, _: theta[0] * np.random.default_rng(42).normal(size=length)))
+    for use in (lambda: sa.fit_msm(task, task.paths()[0]), lambda: sa.train(sa.simulate(task, 200))):
+        with pytest.raises(sa.InputError, match="same moments on every run"):
+            use()
+
+
+@pytest.mark.parametrize(("scale", "sign"), [(1.05, 1), (1, -1), (1, 0)])
+def test_the_smallest_fingerprint_notices_an_edit(scale, sign, tmp_path):
+    def averaging(scale, sign):
+        def model(theta, length, rng):
+            shocks = rng.standard_normal(length + 1)
+            return scale * theta[0] * (shocks[1:] + sign * 0.4 * shocks[:-1])
+
+        return sa.model(s=SCALE)(model)
+
+    bank = sa.simulate(sa.Task(averaging(1, 1), length=250), 50, path=tmp_path / "a.bank")
+    with pytest.raises(sa.InputError, match="has changed"):
+        sa.Bank.load(tmp_path / "a.bank", model=averaging(scale, sign))
+    assert len(bank.extend(1500).fingerprint) > len(bank.fingerprint)
+
+
+def test_an_edited_moment_is_refused_without_the_model(files, tmp_path):
+    sa.simulate(sa.Task(files(1.0, "step"), {"spread": np.std}), 20).save(tmp_path / "a.bank")
+    sa.Bank.load(tmp_path / "a.bank").save(tmp_path / "b.bank")
+    sa.Bank.load(tmp_path / "b.bank", moments={"spread": lambda x: x.var() ** 0.5})
+    with pytest.raises(sa.InputError, match="'spread' has changed"):
+        sa.Bank.load(tmp_path / "b.bank", moments={"spread": lambda x: abs(x).mean()})
+
+
+def test_a_users_own_measure_of_size_is_never_set_aside(sp500):
+    task = sa.Task("garch", [{"sd": np.std}, "acf_1", "kurtosis", "skewness"])
+    assert "too small" in sa.fit_abc(task, sp500[:500] / 100, budget=1500, threads=1).verdict.cause
+
+
+def test_an_ordinary_file_loads_with_its_neighbours_and_classes(tmp_path, monkeypatch, capsys, processes_at_once):
+    (tmp_path / "late.py").write_text("ONE = 1.0")
+    source = """from __future__ import annotations
+import dataclasses, numba, sbi_abm as sa
+print("loading")
+
+@dataclasses.dataclass
+class Settings:
+    gain: float
+
+@numba.experimental.jitclass([("w", numba.float64)])
+class Agent:
+    def __init__(self, w): self.w = w
+    def act(self): return self.w * GAIN
+
+@sa.model(s=sa.Uniform(1, 2))
+def plain(theta, length, rng):
+    from late import ONE
+    return [Settings(GAIN).gain * ONE] * length
+
+@sa.model(s=sa.Uniform(1, 2))
+@numba.njit
+def compiled(theta, length, rng):
+    return Agent(1.0).act() + 0 * rng.random(length)
+"""
+    for gain in (1.0, 10.0):
+        (tmp_path / "ordinary.py").write_text(source.replace("GAIN", str(gain)))
+        for name in ("plain", "compiled"):
+            assert (sa.Task(f"{tmp_path}/ordinary.py:{name}").paths(n=4, threads=2) == gain).all()
+    assert capsys.readouterr().out == ""
+    monkeypatch.chdir(tmp_path)
+    assert sa.Task("ordinary:plain").model.name == "plain"
+
+
 def raising(theta, length, rng):
     if theta[0] > 1.5:
         raise ValueError("too wild")
@@ -167,6 +248,7 @@ def raising_step(theta, state, shocks):
         (sa.step_model(state=2, s=SCALE)(lambda theta, state, shocks: ((1.0,), 1.0)), "tuple of 2 numbers"),
         (sa.step_model(s=SCALE)(lambda theta, state, shocks: ((), shocks[1])), "tuples of 1, 0 and 1"),
         (sa.step_model(s=SCALE)(lambda theta, state, shocks: shocks[0]), "new state, observed"),
+        (sa.step_model(s=SCALE)(lambda theta, state, shocks: ((), np.random.random())), "ask for more shocks"),
     ],
 )
 def test_a_broken_model_is_reported(model, message):

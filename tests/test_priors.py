@@ -49,7 +49,7 @@ def test_shares_are_uniform_on_the_simplex():
 
 
 def test_a_fixed_share_leaves_the_rest_less():
-    task = sa.Task(with_shares, fixed={"a": 0.4}).replace(length=300)
+    task = sa.Task(with_shares).replace(fixed={"a": 0.4}).replace(length=300)
     assert task.prior.from_unit(np.random.default_rng(0).random((2000, 3)))[:, 1:].sum(axis=1).max() == pytest.approx(
         0.6, abs=0.01
     )
@@ -65,6 +65,8 @@ def test_a_fixed_share_leaves_the_rest_less():
         (lambda: sa.Uniform("0", 1), "number"),
         (lambda: sa.LogUniform(0, 1), "above zero"),
         (lambda: sa.TruncatedNormal(0, 0), "sd"),
+        (lambda: sa.model(print), "in brackets"),
+        (lambda: sa.Task(prior=sa.Uniform(0, 1)), "dict by parameter name"),
         (lambda: sa.model()(print), "empty"),
         (lambda: sa.model(a=(0, 1))(print), "Uniform"),
     ],

@@ -66,6 +66,8 @@ def fresh_bank(posterior: "Posterior", n: int, seed: int, length: Any = None, **
 
 def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: int = 0, **workers: Any) -> Check:
     """`n` simulations at each of `lengths`: by default the ends and the middle of the posterior's range."""
+    if not hasattr(posterior, "networks"):
+        raise InputError(f"Expected a posterior, but got {posterior!r}. Open one with sa.load.")
     prior, n = posterior.task.prior, whole_number("n", n)
     lengths = np.unique(np.rint(np.geomspace(*posterior.task.lengths, 3)) if lengths is None else lengths).astype(int)
     truths, samples, rows = [], [], {}

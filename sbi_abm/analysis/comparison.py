@@ -40,6 +40,7 @@ def compare(fits: Fits, level: float = 0.9, *, paths: int | None = None, seed: i
 
 def labelled(fits: Fits) -> dict[str, Fit]:
     """By method, numbered where one occurs twice; checked to be fits of the same data."""
+    fits = fits if isinstance(fits, Iterable) else []
     named = dict(fits) if isinstance(fits, Mapping) else {}
     for fit in [] if isinstance(fits, Mapping) else fits:
         label = getattr(fit, "method", "")

@@ -84,13 +84,12 @@ def fit(
         )
     if json + csv + latex > 1:
         raise InputError("Choose one of --json, --csv and --latex.")
-    query: dict = {"without": shared.listed(without), "strict": strict, "seed": running.seed}
-    options = query | running.options | tuning.options(method) | {"budget": budget}
-    narrower = shared.marginals(shared.assignments(reweight))
+    settings, narrower = tuning.options(method), shared.marginals(shared.assignments(reweight))
     stored = _open(checkpoint, bank, method, model, setup) if checkpoint or bank else None
     task = setup.task(model) if stored is None else stored.task
-    if checkpoint and setup.moments:
-        query["without"] += _left_out(task, setup.moments)
+    left_out = shared.listed(without) + (_left_out(task, setup.moments) if stored and setup.moments else [])
+    query: dict = {"without": left_out, "strict": strict, "seed": running.seed}
+    options = query | running.options | settings | {"budget": budget}
     assets = _read_all(data, reading, task.model.observes)
     style = "json" if json else "csv" if csv else "latex" if latex else "text"
 
@@ -104,7 +103,6 @@ def fit(
         learnt = stored or _posterior_for_many(task, assets, window, budget, running)
         query["without"] += [name for name in learnt.task.moments if name not in task.moments.names]
         result = learnt.fit_many(assets, window, step, level=level, **query)
-        _print_many(result, task, style)
     else:
         (series,) = assets.values()
         if isinstance(series, InputError):
@@ -114,11 +112,14 @@ def fit(
         else:
             result = sa.fit_abc(stored, series, **options) if bank else stored.fit(series, **query)
         learnt = result.learnt
-        result = result.reweight(narrower) if narrower and len(result.draws) else result
-        _print_one(result, level, style)
-    if save and learnt is not None:
+    if save and learnt is not None:  # first, so that nothing that follows can lose the training
         learnt.save(save)
         note(f"Wrote {save}.")
+    if isinstance(result, sa.Fit):
+        result = result.reweight(narrower) if narrower and len(result.draws) else result
+        _print_one(result, level, style)
+    else:
+        _print_many(result, task, style)
     shared.write_report(result, report)
     if isinstance(result, sa.Fit) and result.verdict.status == "rejected":
         raise Exit(3)
@@ -139,11 +140,11 @@ def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | N
     return sa.load(checkpoint, **own)
 
 
-def _left_out(task: Any, moments: str) -> list[str]:
-    """With a checkpoint, --moments picks among its own; if it only supplies your functions, all are used."""
+def _left_out(task: Any, moments: list[str]) -> list[str]:
+    """With a checkpoint or bank, --moments picks among its own; if it only supplies your functions, all are used."""
     chosen = task.replace(moments=shared.chosen_moments(moments)).moments
     if lacking := [name for name in chosen if name not in task.moments.names]:
-        raise InputError(f"The checkpoint was not trained on {', '.join(lacking)}. It has {', '.join(task.moments)}.")
+        raise InputError(f"The stored simulations lack {', '.join(lacking)}. They have {', '.join(task.moments)}.")
     return [name for name in task.moments if name not in chosen.names] if chosen.definitions else []
 
 

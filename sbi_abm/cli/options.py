@@ -26,7 +26,7 @@ def count(text: str | int) -> int:
 Data = Annotated[str, Argument(help="A price or return file, - for standard input, or sp500, nasdaq or wti.")]
 ModelName = Annotated[str | None, Option(help="A built-in model (default: market), or your own as file.py:name.")]
 MomentNames = Annotated[
-    str | None, Option(help="A set, or a comma-separated list of names, sets and file.py:function.")
+    list[str] | None, Option(help="A set, or a comma-separated list of names, sets and file.py:function.")
 ]
 Budget = Annotated[int | None, Option(parser=count, metavar="N", help="The most paths to simulate.")]
 Without = Annotated[list[str] | None, Option(help="Moments to leave out.")]

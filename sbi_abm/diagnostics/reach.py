@@ -24,7 +24,7 @@ UNIT_SLIPS = {
     100.0: "The values look 100 times too small: decimal returns, where percent returns are expected. "
     "Multiply them by 100, or state their kind when reading the file.",
     0.01: "The values look 100 times too large: basis points, or percent returns multiplied by 100 again. "
-    "Divide them by 100, or state their kind when reading the file.",
+    "Divide them by 100, or state their kind when reading the file. A model of your own must return percent too.",
 }
 PRICES = (
     "The series looks like prices, where percent returns are expected. Read it with sa.read_returns, as kind 'price'."

@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from sbi_abm.errors import InputError
-from sbi_abm.moments.pipeline import as_numbers
+from sbi_abm.moments.series import as_numbers
 
 
 def distance(simulated: Any, observed: Any = 0.0, weights: Any = None) -> Any:
     """For a vector of moments, or rows of them. `weights` is the matrix W or its diagonal; None is the identity."""
     if hasattr(simulated, "keys") and hasattr(observed, "keys"):
         observed = [observed[name] for name in simulated.keys()]  # noqa: SIM118 (a Series iterates over its values)
-    residuals = as_numbers(simulated) - as_numbers(observed)
+    simulated, observed = np.atleast_1d(as_numbers(simulated)), as_numbers(observed)
+    if observed.shape[-1:] not in ((), simulated.shape[-1:]):
+        raise InputError(f"There are {simulated.shape[-1]} simulated moments, but {observed.shape[-1]} observed ones.")
+    residuals = simulated - observed
     return np.einsum("...i,ij,...j->...", residuals, weight_matrix(weights, residuals.shape[-1]), residuals)[()]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from sbi_abm.diagnostics import identifiability
 from sbi_abm.diagnostics.verdict import Verdict
-from sbi_abm.errors import InputError
+from sbi_abm.errors import InputError, check_level
 from sbi_abm.inference import fit_file, predictive, tables
 from sbi_abm.models.model import Model
 from sbi_abm.models.priors import Marginal
@@ -45,8 +45,7 @@ class Fit:
     learnt: Any = None  # the network or emulator, for use again; it is not saved with the fit
 
     def interval(self, level: float = 0.9) -> pd.DataFrame:
-        if not 0 < level < 1:
-            raise InputError(f"level must lie between 0 and 1, as in 0.9, but it is {level!r}.")
+        check_level(level)
         bounds = self.draws.quantile([(1 - level) / 2, (1 + level) / 2]).T.set_axis(["low", "high"], axis=1)
         # A minimiser on a bound lies outside every central interval of draws that are cut off there.
         return bounds.assign(low=bounds["low"].clip(upper=self.estimate), high=bounds["high"].clip(lower=self.estimate))
@@ -73,6 +72,7 @@ class Fit:
 
     def predictive(self, level: float = 0.95) -> pd.DataFrame:
         """Each fact beside the band that the fitted model gives it, those not used in fitting included."""
+        check_level(level)
         return predictive.table(self.task, self.observed, self._predicted, self.used, self.verdict.failed, level)
 
     @cached_property

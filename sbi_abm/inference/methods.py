@@ -1,5 +1,6 @@
 """Every method behind one call."""
 
+import inspect
 from dataclasses import replace
 from importlib import import_module
 from itertools import compress
@@ -47,7 +48,12 @@ def fit(
             wanted = set(compress(task.moments, task.moments.mask(options.get("without", ()))))
             without = [name for name in posterior.task.moments if name not in wanted]
             return posterior.fit(returns, without, options.get("seed", 0), strict=options.get("strict", False))
-    return getattr(import_module(f"{__package__}.{METHODS[method]}"), f"fit_{method}")(task, returns, **options)
+    function = getattr(import_module(f"{__package__}.{METHODS[method]}"), f"fit_{method}")
+    accepted = list(inspect.signature(function).parameters.values())[2:]
+    if accepted[-1].kind is not accepted[-1].VAR_KEYWORD:
+        for name in options.keys() - {one.name for one in accepted}:
+            raise unknown(f"option of {method}:", name, (one.name for one in accepted))
+    return function(task, returns, **options)
 
 
 def shipped_for(task: Task) -> Any:

@@ -16,11 +16,14 @@ from sbi_abm.errors import InputError, whole_number
 from sbi_abm.inference import predictive
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.tables import cell
-from sbi_abm.models.model import Model, StepModel
+from sbi_abm.models.model import Model
+from sbi_abm.models.registry import BUILT_IN
+from sbi_abm.models.step import StepModel
 from sbi_abm.moments.observed import observe
 from sbi_abm.moments.scaling import check_distinct
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank, draw_bank
+from sbi_abm.simulation.fingerprint import POINTS, check_noisy, take_fingerprint
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
@@ -68,6 +71,9 @@ class Problem:
         budget = None if budget is None else whole_number("budget", budget, smallest_budget)
         self.runner = Runner(self.task, budget, threads, client)
         self.reserve = 0 if budget is None else min(predictive.PATHS, budget // 12)  # for the predictive check
+        model = self.task.model
+        if budget is not None and not (isinstance(model, StepModel) or model in BUILT_IN.values()):
+            check_noisy(self.task, self.fingerprint(2))
         self.verdict = Verdict("unchecked")
         self.notes: list[str] = []
 
@@ -92,6 +98,10 @@ class Problem:
         rows = self.runner.spent + np.arange(len(theta))
         return self.runner.moments(theta, seeding.keys(self.seed, purpose, rows)).astype(float)
 
+    def fingerprint(self, repeats: int) -> np.ndarray:
+        self.runner.spent += POINTS * repeats
+        return take_fingerprint(self.task, repeats, threads=self.runner.threads, client=self.runner.client)
+
     def explore(self, share: float, most: int = 20_000) -> Bank:
         """Spends about `share` of the budget on the prior, or up to half if that buys a verdict, and takes it."""
         wanted = min(most, int(share * self.left))
@@ -106,6 +116,7 @@ class Problem:
     def judge_by(self, bank: Bank) -> None:
         self.notes += describe_failures(bank.theta.to_numpy(), bank.failed, self.prior)
         values = bank.moments.to_numpy()[~bank.failed]
+        check_noisy(self.task, bank.fingerprint)
         check_distinct(values[:, self.used], self.names)
         if bank not in _reaches:
             _reaches[bank] = Reach.fit(self.task.moments, values, bank.lengths[~bank.failed])
@@ -177,5 +188,6 @@ def check_length_served(task: Task, length: Any, what: str) -> None:
         size, advice = (np.min(length), "a longer") if np.min(length) < shortest else (np.max(length), "a shorter")
         raise InputError(
             f"A series of {size:,} values is too {'short' if size < shortest else 'long'}: this {what} serves "
-            f"lengths of {served}. Use {advice} period, or simulate at this length."
+            f"lengths of {served}. Use {advice} period, or simulate at this length "
+            "(on the command line, --budget does)."
         )

@@ -1,11 +1,12 @@
 """Compiles functions under their digest, so that neither the disk cache nor memory can serve an edited one stale.
 
 Numba's own cache watches one file and freezes callees at first use. Here each callee is rebuilt from its Python
-source, and a step's code is also moved to single precision and onto the vectorisable maths.
+source, and a step's code can also be moved to single precision and onto the vectorisable maths.
 """
 
 import math
 import operator
+import random
 from collections.abc import Callable
 from contextlib import suppress
 from types import FunctionType, ModuleType
@@ -16,6 +17,7 @@ import numpy as np
 from numba.core import compiler, ir, ir_utils, types
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.dispatcher import Dispatcher
+from numba.core.errors import TypingError
 from numba.core.imputils import impl_ret_borrowed
 from numba.core.untyped_passes import LiteralPropagationSubPipelinePass
 from numba.extending import intrinsic
@@ -24,12 +26,11 @@ from sbi_abm.kernels import maths
 from sbi_abm.kernels.digest import COPIES, digest, is_library_code
 from sbi_abm.kernels.jit import ALWAYS, INLINE, SUMS
 
-VECTORISABLE: dict[Callable, Callable] = {math.pow: maths.power} | {
-    getattr(library, name): getattr(maths, name)
-    for library in (math, np)
-    for name in ("exp", "log", "tanh", "expm1", "log1p", "power", "clip", "where")
-    if hasattr(library, name)
-}
+SPECIAL = ("exp", "log", "tanh", "expm1", "log1p")
+ON_NUMBERS: dict[Callable, Callable] = {np.clip: maths.clip, np.where: maths.where}
+IN_DOUBLE = ON_NUMBERS | {getattr(maths, name): getattr(np, name) for name in SPECIAL}
+IN_SINGLE = ON_NUMBERS | {math.pow: maths.power, np.power: maths.power}
+IN_SINGLE |= {getattr(library, name): getattr(maths, name) for library in (math, np) for name in SPECIAL}
 _built: dict[tuple[str, str], Dispatcher] = {}
 
 
@@ -46,9 +47,10 @@ def fresh(function: Callable) -> Dispatcher:
     return _build(function, "fresh", options)
 
 
-def single_precision(function: Callable) -> Dispatcher:
-    """A scalar function, written the natural way, made ready for a vector loop."""
-    return _build(function, "single", INLINE | {"pipeline_class": StepCompiler})
+def as_step(function: Callable, double: bool) -> Dispatcher:
+    """A scalar function, written the natural way: in single precision it is ready for a vector loop."""
+    options = INLINE | {"pipeline_class": DoubleStepCompiler if double else StepCompiler}
+    return _build(function, "double" if double else "single", options)
 
 
 def _copy(function: Any, bindings: dict[str, Any]) -> FunctionType:
@@ -101,17 +103,16 @@ class Rewrite(FunctionPass):
         super().__init__()
 
     def run_pass(self, state: Any) -> bool:
-        in_step = isinstance(state.pipeline, StepCompiler)
         for block in state.func_ir.blocks.values():
             statements, block.body = block.body, []
             for statement in statements:
                 if isinstance(statement, ir.Assign):
-                    statement.value = self._rewritten(statement.value, state.func_ir, block, in_step)
+                    statement.value = self._rewritten(statement.value, state.func_ir, block, state.pipeline)
                 block.append(statement)
         state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
         return True
 
-    def _rewritten(self, node: Any, function_ir: ir.FunctionIR, block: ir.Block, in_step: bool) -> Any:
+    def _rewritten(self, node: Any, function_ir: ir.FunctionIR, block: ir.Block, pipeline: Any) -> Any:
         def named(value: Any) -> ir.Var:
             variable = block.scope.make_temp(node.loc)
             block.append(ir.Assign(value, variable, node.loc))
@@ -121,13 +122,18 @@ class Rewrite(FunctionPass):
             return ir.Expr.call(named(ir.Global("function", function, node.loc)), arguments, (), node.loc)
 
         constant = _constant(function_ir, node)
+        in_step, double = isinstance(pipeline, StepCompiler), isinstance(pipeline, DoubleStepCompiler)
+        if in_step and isinstance(getattr(constant, "__self__", None), random.Random | np.random.RandomState):
+            raise TypingError("a step cannot draw random numbers itself: ask for more shocks, and transform them")
         is_helper = isinstance(constant, Dispatcher) or (in_step and isinstance(constant, FunctionType))
         if is_helper and not is_library_code(constant):
-            return ir.Global("helper", single_precision(constant) if in_step else fresh(constant), node.loc)
+            return ir.Global("helper", as_step(constant, double) if in_step else fresh(constant), node.loc)
         if not in_step:
             return node
-        if callable(constant) and constant in VECTORISABLE:
-            return ir.Global("maths", VECTORISABLE[constant], node.loc)
+        if callable(constant) and constant in (stand_ins := IN_DOUBLE if double else IN_SINGLE):
+            return ir.Global("maths", stand_ins[constant], node.loc)
+        if double:
+            return node
         if isinstance(constant, float):
             return ir.Const(np.float32(constant), node.loc)
         operation = node.op if isinstance(node, ir.Expr) else None
@@ -148,3 +154,7 @@ class FreshCompiler(compiler.CompilerBase):
 
 class StepCompiler(FreshCompiler):
     """Tells `Rewrite` that it is looking at a step."""
+
+
+class DoubleStepCompiler(StepCompiler):
+    """And that the step keeps its precision."""

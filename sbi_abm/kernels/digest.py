@@ -23,7 +23,8 @@ def is_library_code(value: Any) -> bool:
     """Whether this is a function that numba, or this folder, already knows how to compile."""
     module = getattr(value, "__module__", None) or ""
     own = module.startswith(f"{__package__}.") and module != COPIES
-    return callable(value) and hasattr(value, "__name__") and (own or module.partition(".")[0] in LIBRARIES)
+    is_function = callable(value) and hasattr(value, "__name__") and not hasattr(value, "class_type")
+    return is_function and (own or module.partition(".")[0] in LIBRARIES)
 
 
 @cache
@@ -46,6 +47,10 @@ def _contents(value: Any, names: tuple[str, ...], seen: set) -> Iterator[bytes]:
         parts = [value.__code__, value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()]]
         found = [value.__globals__[name] for name in names if name in value.__globals__]
         parts += [f"{item.__module__}.{item.__name__}" if is_library_code(item) else item for item in found]
+    elif isinstance(value, type) and hasattr(value, "class_type"):  # a jitclass
+        kind = value.class_type
+        accessors = [accessor for pair in kind.jit_props.values() for accessor in pair.values()]
+        parts = [str(kind.struct), *kind.jit_methods.values(), *kind.jit_static_methods.values(), *accessors]
     elif isinstance(value, CodeType):
         parts = [value.co_code, value.co_names, value.co_argcount, value.co_consts]
     elif (

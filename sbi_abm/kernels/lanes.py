@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core.errors import RequireLiteralValue, TypingError
 
-from sbi_abm.kernels.compiler import cached, single_precision
+from sbi_abm.kernels.compiler import as_step, cached
 from sbi_abm.kernels.jit import inline, jit
 from sbi_abm.kernels.random import box_muller, next_word, seed_words
 
@@ -26,20 +26,23 @@ TILE = 16  # periods between transposes; their shocks are drawn together
 step: Any = None
 advance: Any = None
 PARAMETERS = STATES = SHOCKS = 0
+DOUBLE = False
+NUMBER: Any = None
 
 
 class SlowStepWarning(UserWarning):
     """A step model runs correctly, but one path at a time."""
 
 
-def engine(function: Callable, parameters: int, states: int, shocks: int) -> Callable:
+def engine(function: Callable, parameters: int, states: int, shocks: int, double: bool) -> Callable:
     """Compiles `run(theta, initial, keys, burn_in, paths)`, which fills a row of `paths` for each of up to 64 keys."""
-    sizes = {"PARAMETERS": parameters, "STATES": states, "SHOCKS": shocks}
-    loop = cached(_advance, step=single_precision(function), **sizes)
+    sizes: dict = {"PARAMETERS": parameters, "STATES": states, "SHOCKS": shocks, "DOUBLE": double}
+    sizes["NUMBER"] = np.float64 if double else np.float32
+    loop = cached(_advance, step=as_step(function, double), **sizes)
     run = cached(_run, advance=loop, **sizes)
     if not run.signatures:
         run.compile((types.float64[:, ::1], types.float64[::1], types.uint64[::1], types.int64, types.float32[:, ::1]))
-        if loop.stats.cache_misses:
+        if loop.stats.cache_misses and not double:
             _explain_if_scalar(function.__name__, loop.inspect_llvm(loop.signatures[0]))
     return run
 
@@ -119,9 +122,9 @@ def _draw_shocks(words: np.ndarray, shocks: np.ndarray) -> None:
             _store(shocks, start + lane, 2, box_muller(radius_bits, angle_bits))
 
 
-def _advance(memory: np.ndarray, shocks: np.ndarray, tile: np.ndarray, periods: int) -> None:
+def _advance(memory: np.ndarray, shocks: np.ndarray, tile: np.ndarray, periods: int, lanes: int) -> None:
     for period in range(periods):
-        for lane in range(LANES):
+        for lane in range(lanes if DOUBLE else LANES):  # in vector registers idle lanes cost nothing
             state, observed = step(
                 _load(memory, lane, PARAMETERS),
                 _load(memory, PARAMETERS * LANES + lane, STATES),
@@ -135,25 +138,36 @@ def _advance(memory: np.ndarray, shocks: np.ndarray, tile: np.ndarray, periods: 
 def _zeros(rows: int, kind: Any) -> np.ndarray:
     """Rows of lanes that start on a cache line."""
     block = np.zeros(rows * LANES + 16, kind)
-    start = -np.int64(block.ctypes.data) % 64 // 4
+    start = -np.int64(block.ctypes.data) % 64 // block.itemsize
     return block[start : start + rows * LANES]
 
 
-def _run(theta: np.ndarray, initial: np.ndarray, keys: np.ndarray, burn_in: int, paths: np.ndarray) -> None:
-    """`paths` has room for whole tiles: its rows and its columns are multiples of 16."""
-    words, memory = _zeros(4, np.uint32), _zeros(PARAMETERS + STATES, np.float32)
-    shocks, tile = _zeros(TILE * SHOCKS, np.float32), _zeros(TILE, np.float32)
+def _run(theta: np.ndarray, initial: np.ndarray, keys: np.ndarray, burn_in: int, paths: np.ndarray) -> np.ndarray:
+    """`paths` has room for whole tiles: its rows and its columns are multiples of 16.
+
+    Returns whether each path stayed finite. Once none has, it stops, and the rest of `paths` means nothing.
+    """
+    words, memory = _zeros(4, np.uint32), _zeros(PARAMETERS + STATES, NUMBER)
+    shocks, tile, spoilt = _zeros(TILE * SHOCKS, NUMBER), _zeros(TILE, np.float32), _zeros(1, np.float32)
     for lane in range(LANES):
         row = min(lane, len(keys) - 1)
         _store(words, lane, 4, seed_words(keys[row]))
         for i in range(PARAMETERS + STATES):
             memory[i * LANES + lane] = theta[row, i] if i < PARAMETERS else initial[i - PARAMETERS]
     time, width = -burn_in, paths.shape[1]
-    while time < width:
+    alive = True
+    while time < width and alive:
         periods = min(TILE, -time) if time < 0 else TILE
         _draw_shocks(words, shocks)
-        advance(memory, shocks, tile, periods)
+        advance(memory, shocks, tile, periods, len(keys))
         if time >= 0:
             for lane in range(0, len(keys), TILE):
                 _transpose(tile, lane, paths, lane * width + time, width)
+            for period in range(TILE):
+                for lane in range(LANES):
+                    spoilt[lane] += np.float32(0) * _load(tile, period * LANES + lane, 1)[0]  # NaN unless finite
+            alive = False
+            for lane in range(len(keys)):
+                alive |= spoilt[lane] == 0
         time += periods
+    return spoilt[: len(keys)] == 0

@@ -115,12 +115,16 @@ def tanh(x: Any) -> Any:
 @inline
 def clip(x: Any, low: Any, high: Any) -> Any:
     """numpy's, for the numbers that numba's does not take. NaN stays NaN."""
-    return f32(low) if x < low else f32(high) if x > high else f32(x)
+    if low is not None:
+        x = low if x < low else x
+    if high is not None:
+        x = high if x > high else x
+    return x
 
 
 @inline
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    return f32(chosen) if condition else f32(otherwise)
+    return chosen if condition else otherwise
 
 
 @inline

@@ -5,8 +5,8 @@ Strategy h forecasts g_h x + b_h, and is chosen by a softmax of its last profit.
 
 from math import exp
 
-from sbi_abm.models.model import step_model
 from sbi_abm.models.priors import LogUniform, Uniform
+from sbi_abm.models.step import step_model
 
 R = 1.01  # gross interest
 G4 = 1.01  # g1 = b1 = b4 = 0

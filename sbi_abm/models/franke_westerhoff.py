@@ -5,8 +5,8 @@ p is the log price, whose fundamental value is zero, and a is the attractiveness
 
 from math import exp, expm1
 
-from sbi_abm.models.model import step_model
 from sbi_abm.models.priors import LogUniform, Uniform
+from sbi_abm.models.step import step_model
 
 MU = 0.01  # the market maker's price impact
 

@@ -8,8 +8,8 @@ alpha = reaction (1 - asymmetry), gamma = 2 reaction asymmetry, beta = 1 - decay
 
 from math import expm1, sqrt
 
-from sbi_abm.models.model import step_model
 from sbi_abm.models.priors import LogUniform, Uniform
+from sbi_abm.models.step import step_model
 
 
 @step_model(

@@ -1,24 +1,26 @@
-"""What a model is, and the two decorators that make one from a function."""
+"""What a model is, and the decorator that makes one from any function."""
 
 import random
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass
+from functools import wraps
 from typing import Any
 
 import numpy as np
 from numba.core.dispatcher import Dispatcher
-from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
 from sbi_abm.errors import InputError, ModelError, unknown, whole_number
-from sbi_abm.kernels import lanes
 from sbi_abm.kernels.compiler import cached, fresh
 from sbi_abm.models.priors import Marginal, Prior
 
 # (theta, keys, lengths) for up to 64 rows -> float32 paths, a row each, valid up to that row's length.
 Simulator = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 OBSERVABLES = ("returns", "levels")
-black_box: Any = None  # bound for each model when `_call` is compiled
+# Bound for each model when `_call` is compiled.
+black_box: Any = None
+seed_numba: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,22 +60,23 @@ class Model:
 
     def simulator(self) -> Simulator:
         """The model as its code reads now."""
-        function = cached(_call, black_box=fresh(self.function)) if self.is_compiled else self._call_seeded
+        seed_numba = cached(_seed)
+
+        def plain(theta: np.ndarray, length: int, rng: np.random.Generator, seed: int) -> Any:
+            _seed(seed)
+            seed_numba(seed)  # for any compiled code that it calls
+            return self.function(theta, length, rng)
+
+        function = cached(_call, black_box=fresh(self.function), seed_numba=seed_numba) if self.is_compiled else plain
 
         def simulate(theta: np.ndarray, keys: np.ndarray, lengths: np.ndarray) -> np.ndarray:
             paths = np.zeros((len(keys), lengths.max()), np.float32)
-            with _global_generators_kept(needed=not self.is_compiled), np.errstate(all="ignore"):
+            with nullcontext() if self.is_compiled else _surroundings_kept(), np.errstate(all="ignore"):
                 for row, (key, length) in enumerate(zip(keys.tolist(), lengths.tolist(), strict=True)):
                     paths[row, :length] = self._path(function, theta[row], key, length + self.burn_in)[self.burn_in :]
             return paths
 
         return simulate
-
-    def _call_seeded(self, theta: np.ndarray, length: int, rng: np.random.Generator, seed: int) -> Any:
-        """Much existing code ignores `rng` and draws from the global generators, so those are seeded too."""
-        random.seed(seed)
-        np.random.seed(seed)
-        return self.function(theta, length, rng)
 
     def _path(self, function: Callable, theta: np.ndarray, key: int, length: int) -> np.ndarray:
         try:
@@ -83,72 +86,50 @@ class Model:
         except InputError:
             raise
         except Exception as error:
-            raise self._failure(f"raised {type(error).__name__}: {error}", theta) from error
+            raise self.failure(f"raised {type(error).__name__}: {error}", theta) from error
         if path.shape != (length,):
-            raise self._failure(f"returned shape {path.shape}, where ({length},) was expected", theta)
+            raise self.failure(f"returned shape {path.shape}, where ({length},) was expected", theta)
         return path
 
-    def _failure(self, what: str, theta: np.ndarray) -> ModelError:
+    def failure(self, what: str, theta: np.ndarray) -> ModelError:
         values = ", ".join(f"{name}={value!r}" for name, value in zip(self.prior, theta.tolist(), strict=True))
         return ModelError(f"At {values}, the model {self.name!r} {what}. Mend it, or return NaNs for a failed path.")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class StepModel(Model):
-    """A model given as one period of scalar code, which the lane engine runs."""
-
-    initial: tuple[float, ...] = ()
-    shocks: int = 1
-
-    @property
-    def is_compiled(self) -> bool:
-        return True
-
-    def simulator(self) -> Simulator:
-        try:
-            run = lanes.engine(self.function, len(self.prior), len(self.initial), self.shocks)
-        except (NumbaError, UnsupportedBytecodeError) as error:
-            raise ModelError(
-                f"The step {self.name!r} did not compile. It must take (theta, state, shocks), tuples of "
-                f"{len(self.prior)}, {len(self.initial)} and {self.shocks} numbers, and return (new state, observed). "
-                f"Code that numba cannot compile belongs under @sa.model.\n\n{error}"
-            ) from error
-
-        def simulate(theta: np.ndarray, keys: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-            # An odd number of cache lines a row keeps the rows of a tile out of each other's cache sets.
-            tiles = np.array([-(-len(keys) // lanes.TILE), -(-lengths.max() // lanes.TILE) | 1])
-            paths = np.empty(tiles * lanes.TILE, np.float32)
-            try:
-                run(
-                    np.ascontiguousarray(theta), np.array(self.initial), np.ascontiguousarray(keys), self.burn_in, paths
-                )
-            except Exception as error:
-                if len(keys) == 1:
-                    raise self._failure(f"raised {type(error).__name__}: {error}", theta[0]) from error
-                rows = [simulate(theta[[row]], keys[[row]], lengths[[row]])[0] for row in range(len(keys))]
-                for row, path in enumerate(rows):  # it raised only beyond some row's own length
-                    paths[row, : len(path)] = path
-            return paths[: len(keys)]
-
-        return simulate
+def _seed(seed: int) -> None:
+    """Much existing code ignores `rng` and draws from the global generators: Python's, or compiled, numba's own."""
+    random.seed(seed)
+    np.random.seed(seed)
 
 
 def _call(theta: np.ndarray, length: int, rng: np.random.Generator, seed: int) -> np.ndarray:
-    np.random.seed(seed)  # numba's generator for this thread, in case the model draws from it
+    seed_numba(seed)
     return black_box(theta, length, rng)
 
 
 @contextmanager
-def _global_generators_kept(needed: bool) -> Iterator[None]:
-    states = (random.getstate(), np.random.get_state()) if needed else None
+def _surroundings_kept() -> Iterator[None]:
+    """Plain Python leaves the global generators as it found them, and what it prints stays out of the results."""
+    states = random.getstate(), np.random.get_state()
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     finally:
-        if states:
-            random.setstate(states[0])
-            np.random.set_state(states[1])
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
+def by_keyword(decorator: Callable) -> Callable:
+    @wraps(decorator)
+    def checked(*positional: Any, **settings: Any) -> Callable:
+        if positional:
+            raise InputError(f"Name each prior in brackets, as in @sa.{decorator.__name__}(phi=sa.Uniform(0, 1)).")
+        return decorator(**settings)
+
+    return checked
+
+
+@by_keyword
 def model(
     *, burn_in: int = 0, observes: str = "returns", moments: str | Sequence | None = None, **prior: Marginal
 ) -> Callable[[Callable], Model]:
@@ -156,21 +137,3 @@ def model(
     return lambda function: Model(
         getattr(function, "__name__", "model"), function, Prior(prior), burn_in, observes, moments
     )
-
-
-def step_model(
-    *,
-    state: int | Sequence[float] = 0,
-    shocks: int = 1,
-    burn_in: int = 0,
-    observes: str = "returns",
-    moments: str | Sequence | None = None,
-    **prior: Marginal,
-) -> Callable[[Callable], StepModel]:
-    """Makes a model of `function(theta, state, shocks) -> (new state, observed)`, all on tuples of float32.
-
-    `state` is the number of state variables, which start at zero, or their initial values. Shocks are N(0, 1).
-    """
-    initial = tuple(map(float, np.zeros(whole_number("state", state, 0)) if np.isscalar(state) else state))  # type: ignore[arg-type]
-    shocks = whole_number("shocks", shocks, 0)
-    return lambda step: StepModel(step.__name__, step, Prior(prior), burn_in, observes, moments, initial, shocks)

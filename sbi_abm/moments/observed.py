@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sbi_abm.errors import InputError, unknown, whole_number
-from sbi_abm.moments.pipeline import Moments, as_numbers
+from sbi_abm.errors import InputError, whole_number
+from sbi_abm.moments.catalogue import define
+from sbi_abm.moments.pipeline import Moments
+from sbi_abm.moments.series import as_numbers, as_series
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,7 @@ def observe(data: Any, moments: Moments) -> Observed:
     """From a series or an `Observed`, to one whose moments are a Series in the given order, NaN where absent."""
     if isinstance(data, Observed):
         return observe(data.series, moments) if data.series is not None else _aligned(data, moments)
-    series = _as_series(data)
+    series = as_series(data)
     measured = moments(series)
     if undefined := list(measured.index[~np.isfinite(measured)]):
         raise InputError(
@@ -44,19 +46,7 @@ def observe(data: Any, moments: Moments) -> Observed:
 
 
 def length_of(data: Any) -> int:
-    return data.length if isinstance(data, Observed) else len(_as_series(data))
-
-
-def _as_series(data: Any) -> pd.Series:
-    if isinstance(data, str):
-        raise InputError(f"Expected returns, but got the text {data!r}. Read a file with sa.read_returns first.")
-    if isinstance(data, pd.DataFrame) and data.shape[1] == 1:
-        data = data.iloc[:, 0]
-    values = as_numbers(data)
-    if values.ndim != 1:
-        raise InputError(f"Expected one series, but got shape {values.shape}. Pick a column, or use fit_many.")
-    series = data.astype(float) if isinstance(data, pd.Series) else pd.Series(values)
-    return series.sort_index(kind="stable") if isinstance(series.index, pd.DatetimeIndex) else series
+    return data.length if isinstance(data, Observed) else len(as_series(data))
 
 
 def _aligned(given: Observed, moments: Moments) -> Observed:
@@ -68,8 +58,10 @@ def _aligned(given: Observed, moments: Moments) -> Observed:
     table = pd.Series(table)
     for name in table.index:
         if name not in moments.names:
-            raise unknown("observed moment", name, moments.names)
-    if table.empty or not np.isfinite(as_numbers(table)).all():
+            define(name)  # a table may hold more moments than the task uses, but not misspelt ones
+    if not table.index.isin(moments.names).any():
+        raise InputError(f"None of the observed moments is among the task's: {', '.join(moments)}.")
+    if not np.isfinite(as_numbers(table)).all():
         raise InputError("Observed moments must be finite numbers. Leave out those that you do not have.")
     moments.check_length(given.length)
     return Observed(table.astype(float).reindex(moments.names), given.length)

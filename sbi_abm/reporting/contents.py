@@ -15,7 +15,7 @@ from sbi_abm.analysis.surface import loss_surface
 from sbi_abm.errors import InputError
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.tables import cell
-from sbi_abm.models.model import StepModel
+from sbi_abm.models.step import StepModel
 from sbi_abm.moments.observed import Observed
 from sbi_abm.reporting import plots, provenance
 from sbi_abm.reporting.blocks import Page, Section, figure, table

@@ -11,7 +11,8 @@ import pandas as pd
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.models.model import Model
-from sbi_abm.moments.pipeline import MomentsLike, as_numbers, as_table
+from sbi_abm.moments.pipeline import MomentsLike, as_table
+from sbi_abm.moments.series import as_numbers
 from sbi_abm.progress import progress
 from sbi_abm.simulation import bank_file, seeding
 from sbi_abm.simulation.fingerprint import check_fingerprint, take_fingerprint, usual_repeats
@@ -61,11 +62,11 @@ class Bank:
         """This bank with `n` more rows: the same as if they had been asked for at the start."""
         if self.seed is None or self.stream != seeding.STREAM_VERSION:
             raise InputError("This bank's rows do not come from this release's `simulate`, so it cannot be extended.")
-        check_fingerprint(self.task, self.fingerprint, threads=threads, client=client)
+        workers: dict = {"threads": threads, "client": client}
         runner = Runner(self.task, whole_number("n", n), threads, client)
-        return replace(
-            draw_bank(runner, len(self) + runner.left, self.seed, "bank", self.arrays()), fingerprint=self.fingerprint
-        )
+        check_fingerprint(self.task, self.fingerprint, **workers)
+        bank = draw_bank(runner, len(self) + runner.left, self.seed, "bank", self.arrays())
+        return replace(bank, fingerprint=_fingerprint(self.task, len(bank), self.fingerprint, workers))
 
     def save(self, path: PathLike) -> None:
         bank_file.save(
@@ -131,15 +132,19 @@ def simulate(
     task = task if isinstance(task, Task) else Task(task)
     n, seed = whole_number("n", n), whole_number("seed", seed, 0)
     runner = Runner(task, n, threads, client)
-    runner.require_memory(n, bank_file.row_bytes(len(task.prior), len(task.moments)))
+    runner.require_memory(n, bank_file.row_bytes(len(task.prior), len(task.moments)))  # before any file is made
     workers = {"threads": threads, "client": runner.client}
     header = _header(task, seed, seeding.STREAM_VERSION)
     with nullcontext() if path is None else bank_file.Journal(path, header, overwrite) as journal:
+        if journal and journal.earlier:
+            try:
+                check_fingerprint(task, journal.earlier.fingerprint, **workers)
+            except InputError:
+                if not overwrite:
+                    raise
+                journal.earlier = None
         earlier = journal and journal.earlier
-        if earlier:
-            check_fingerprint(task, fingerprint := earlier.fingerprint, **workers)
-        else:
-            fingerprint = take_fingerprint(task, usual_repeats(n), **workers)
+        fingerprint = _fingerprint(task, n, earlier.fingerprint if earlier else None, workers)
         record = journal.begin(fingerprint) if journal else None
         bank = draw_bank(runner, n, seed, "bank", earlier.rows if earlier else None, record)
     return replace(bank, fingerprint=fingerprint)
@@ -168,6 +173,12 @@ def draw_bank(
                 record(chunk)
             bar.update(len(numbers))
     return _bank(task, rows, seed if purpose == "bank" else None)
+
+
+def _fingerprint(task: Task, rows: int, earlier: np.ndarray | None, workers: dict) -> np.ndarray:
+    """A bank that has grown gets a sharper one."""
+    repeats = usual_repeats(rows)
+    return earlier if earlier is not None and len(earlier) >= repeats else take_fingerprint(task, repeats, **workers)
 
 
 def _chunks(start: int, stop: int, workers: int) -> Iterator[np.ndarray]:

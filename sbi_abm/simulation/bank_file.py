@@ -80,8 +80,14 @@ class Journal(ExitStack):
         return self
 
     def _find(self, path: Path, whole: bool) -> Contents | None:
-        if self.overwrite or not path.exists():
+        """To overwrite is to ignore any other bank, but an unfinished run of this one is still resumed."""
+        if not path.exists() or (whole and self.overwrite):
             return None
+        with suppress(*([InputError] if self.overwrite else [])):
+            return self._matching(path, whole)
+        return None
+
+    def _matching(self, path: Path, whole: bool) -> Contents | None:
         advice = "Choose another name, or replace it with overwrite=True (--force)."
         try:
             with reading("bank", path) as file:
@@ -110,7 +116,8 @@ class Journal(ExitStack):
             if self.earlier and resumed:
                 file.truncate(file.seek(self.earlier.end))
             else:
-                _write_open_ended(file, self.earlier or Contents(self.header, fingerprint, empty_rows(0, 0, 0)))
+                rows = self.earlier.rows if self.earlier else empty_rows(0, 0, 0)
+                _write_open_ended(file, Contents(self.header, fingerprint, rows))
             self.push(finish)
 
         def record(chunk: Arrays) -> None:

@@ -4,10 +4,10 @@ A hash of paths would differ between processors. The same shocks are used each t
 it notices an edit far smaller than a moment's noise, yet passes a run whose paths rounding has sent elsewhere.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from sbi_abm.errors import InputError
 from sbi_abm.simulation import seeding
@@ -17,11 +17,12 @@ from sbi_abm.simulation.task import Task
 POINTS = 3
 MOST_REPEATS = 64
 FALSE_ALARMS = 1e-3  # of the whole comparison, were every path different
+ROUNDING = 0.05  # standard deviations
 
 
 def usual_repeats(rows: int) -> int:
     """About 3% on top of a bank's cost, so that a slow simulator pays little."""
-    return int(np.clip(rows // 100, 4, MOST_REPEATS))
+    return int(np.clip(rows // 100, 8, MOST_REPEATS))
 
 
 def take_fingerprint(task: Task, repeats: int = MOST_REPEATS, **workers: Any) -> np.ndarray:
@@ -37,21 +38,43 @@ def check_fingerprint(task: Task, stored: np.ndarray | None, **workers: Any) -> 
     """Refuses a model, or a user's moment, that no longer behaves as it did when `stored` was taken."""
     if stored is None or not task.can_simulate:
         return
-    old = np.ma.masked_invalid(stored[:MOST_REPEATS].astype(float))
-    new = np.ma.masked_invalid(take_fingerprint(task, len(old), **workers).astype(float))
-    change, count = new - old, (new - old).count(axis=0)
-    critical = -stdtrit(np.maximum(count - 1, 1), FALSE_ALARMS / (2 * count.size))
-    noise = critical * change.std(axis=0, ddof=1) / np.sqrt(count)
-    rounding = 0.05 * old.std(axis=0) + 1e-4 * abs(old).mean(axis=0)
-    moved = np.ma.filled(abs(change.mean(axis=0)) > np.maximum(noise, rounding), False)
-    moved |= abs(new.count(axis=0) - old.count(axis=0)) > len(old) / 2
-    # With a handful of repeats only gross changes pass the t-test; shifts of many deviations need none.
-    moved |= np.ma.filled(
-        abs(np.ma.median(change, axis=0)) > 10 * (old.std(axis=0) + new.std(axis=0)) + rounding, False
-    )
+    old = stored[:MOST_REPEATS].astype(float)
+    if np.allclose(take_fingerprint(task, len(old), **workers), old, rtol=1e-4, atol=1e-4 * _size(old), equal_nan=True):
+        return
+    moved = _moved(old, take_fingerprint(task, **workers).astype(float))
     if moved.any():
-        names = np.array(task.moments.names)[moved.any(axis=0)]
         raise InputError(
             f"The model {task.model.name!r} has changed since these simulations were made: it now gives other values "
-            f"of {', '.join(names[:5])}. Use the original model, or simulate and train again."
+            f"of {', '.join(np.array(task.moments.names)[moved][:5])}. Use the original model, or simulate and train again."
         )
+
+
+def check_noisy(task: Task, fingerprint: np.ndarray | None) -> None:
+    """With no noise between runs, every method would claim to know the parameters exactly."""
+    if fingerprint is not None and np.isfinite(fingerprint).any() and np.array_equal(*fingerprint[:2], equal_nan=True):
+        raise InputError(
+            f"The model {task.model.name!r} gives the same moments on every run, so a fit would claim a certainty that "
+            "the data cannot give. Remove any seed that it sets itself and draw from rng, or add observation noise."
+        )
+
+
+def _size(values: np.ndarray) -> np.ndarray:
+    return abs(np.nan_to_num(values)).mean(axis=0)
+
+
+def _moved(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """For each moment. The paired tests see a small edit on the same shocks; the ranks see a large one on any."""
+    from scipy import stats
+
+    level = FALSE_ALARMS / (3 * old[0].size)
+    with warnings.catch_warnings(action="ignore"):  # of failed and constant rows, which give NaN and so no alarm
+        unit = np.nanstd(new, axis=0) + 2e-3 * _size(old) + 1e-300
+        change = (new[: len(old)] - old) / unit
+        moved = np.zeros(old.shape[1:], bool)
+        for paired in (change, change.reshape(-1, 1, old.shape[2])):  # at each point, then all points together
+            significant = stats.ttest_1samp(paired, 0, nan_policy="omit").pvalue < level
+            moved |= significant & (abs(np.nanmean(paired, axis=0)) > ROUNDING)
+        apart = stats.mannwhitneyu(old, new, nan_policy="omit").pvalue < level
+        moved |= apart & (abs(np.nanmedian(new, axis=0) - np.nanmedian(old, axis=0)) > ROUNDING * unit)
+    failing = abs(np.isnan(new).mean(axis=0) - np.isnan(old).mean(axis=0)) > min(0.99, 2.5 / np.sqrt(len(old)))
+    return (moved | failing).any(axis=0)

@@ -10,7 +10,7 @@ import numpy as np
 
 from sbi_abm.errors import InputError
 from sbi_abm.models.model import Model
-from sbi_abm.models.registry import BUILT_IN, find_model, local_modules
+from sbi_abm.models.registry import BUILT_IN, FOLDERS, add_folders, find_model, local_modules
 from sbi_abm.moments.pipeline import Moments
 
 
@@ -38,7 +38,7 @@ def pack(model: Model, moments: Moments | None) -> bytes:
     try:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
-        _Packer(buffer).dump((model.name if BUILT_IN.get(model.name) is model else model, moments))
+        _Packer(buffer).dump((model.name if BUILT_IN.get(model.name) is model else model, moments, FOLDERS))
     except Exception as error:
         raise InputError(
             f"The model {model.name!r} or a moment cannot be sent to other processes ({error}). "
@@ -51,5 +51,6 @@ def pack(model: Model, moments: Moments | None) -> bytes:
 
 
 def unpack(packed: bytes) -> tuple[Model, Moments | None]:
-    model, moments = pickle.loads(packed)
+    model, moments, folders = pickle.loads(packed)
+    add_folders(folders)
     return find_model(model), moments

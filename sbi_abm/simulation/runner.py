@@ -12,7 +12,7 @@ import psutil
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.kernels.lanes import LANES
-from sbi_abm.models.model import StepModel
+from sbi_abm.models.step import StepModel
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.progress import progress
 from sbi_abm.simulation.packing import pack, unpack

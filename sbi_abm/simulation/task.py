@@ -11,9 +11,10 @@ import pandas as pd
 from sbi_abm.errors import InputError, unknown, whole_number
 from sbi_abm.models.model import Model
 from sbi_abm.models.priors import Marginal, Prior, Share
-from sbi_abm.models.registry import BUILT_IN, find_model
-from sbi_abm.moments.pipeline import Moments, MomentsLike, as_numbers, as_table
-from sbi_abm.simulation import seeding
+from sbi_abm.models.registry import find_model
+from sbi_abm.moments.pipeline import Moments, MomentsLike, as_table
+from sbi_abm.moments.series import as_numbers
+from sbi_abm.simulation import seeding, task_record
 from sbi_abm.simulation.runner import Runner
 
 LONGEST = 10_000_000
@@ -36,7 +37,10 @@ class Task:
         self.moments = Moments(usual if moments is None else moments)
         self.lengths = _length_range(length)
         self.moments.check_length(self.lengths[0])
-        self.fixed = dict(fixed or {})
+        for name, given in (("prior", prior), ("fixed", fixed)):
+            if not (given is None or hasattr(given, "keys")):
+                raise InputError(f"{name} must be a dict by parameter name, but it is {given!r}.")
+        self.fixed = {} if fixed is None else dict(fixed)
         for name in [*(prior or {}), *self.fixed]:
             self._check_name(name)
         for name, value in self.fixed.items():
@@ -60,7 +64,8 @@ class Task:
         for name, own in free.items():
             if name in replaced:
                 new: Any = replaced[name]
-                free[name] = replace(new, default=own.default, meaning=new.meaning or own.meaning)
+                default = own.default if new.default is None else new.default
+                free[name] = replace(new, default=default, meaning=new.meaning or own.meaning)
             elif name in shares:
                 free[name] = replace(own, high=own.high - taken)
         largest = {name: free[name].high for name in shares if name in free and not isinstance(free[name], Share)}
@@ -80,7 +85,7 @@ class Task:
     def defaults(self) -> pd.Series:
         """Every parameter of the model: its fixed value, else its default, else the middle of its prior."""
         middle = dict(zip(self.prior, self.prior.from_unit(np.full(len(self.prior), 0.5)), strict=True))
-        declared = {name: one.default for name, one in self.model.prior.items() if one.default is not None}
+        declared = {name: one.default for name, one in self.prior.items() if one.default is not None}
         return pd.Series(middle | declared | self.fixed)[list(self.model.prior)]
 
     def __repr__(self) -> str:
@@ -91,7 +96,9 @@ class Task:
         """This task with other `moments` or another `length`, or with more entries in `prior` or `fixed`."""
         prior, fixed = dict(changes.pop("prior", {})), dict(changes.pop("fixed", {}))
         fixed = {name: value for name, value in self.fixed.items() if name not in prior} | fixed
-        prior = {name: one for name, one in self.prior.items() if name not in fixed} | prior
+        # Shares are left to follow from the new fixed values.
+        kept = {name: one for name, one in self.prior.items() if name not in fixed}
+        prior = {name: one for name, one in kept.items() if fixed == self.fixed or not isinstance(one, Share)} | prior
         settings: dict = {"model": self.model, "moments": self.moments, "length": self.length} | changes
         return Task(prior=prior, fixed=fixed, **settings)
 
@@ -113,7 +120,7 @@ class Task:
         length = _length_range(self.lengths[0] if length is None else length)[0]
         table = self._table(theta)
         n = len(table) if n is None else whole_number("n", n)
-        if len(table) not in (1, n) or not n:
+        if len(table) not in (1, n):
             raise InputError(
                 f"Expected one set of parameter values, or one for each of {n} paths, but got {len(table)}."
             )
@@ -129,7 +136,7 @@ class Task:
             given = dict(zip(self.prior, as_table("theta", theta, list(self.prior)).T, strict=True))
         for name, values in given.items():
             self._check_name(name)
-            if not np.isfinite(as_numbers(values)).all():
+            if not (np.size(values) and np.isfinite(as_numbers(values)).all()):
                 raise InputError(f"The values of {name!r} must be finite numbers. A rejected fit has none to offer.")
         columns = [np.atleast_1d(as_numbers(given.get(name, default))) for name, default in self.defaults.items()]
         if len({len(column) for column in columns} - {1}) > 1:
@@ -137,57 +144,17 @@ class Task:
         return pd.DataFrame(np.column_stack(np.broadcast_arrays(*columns)), columns=list(self.model.prior))
 
     def to_record(self) -> dict:
-        """What a stored file says of its task. It holds names and numbers, never code."""
-        return {
-            "model": self.model.name,
-            "built_in": BUILT_IN.get(self.model.name) is self.model,
-            "observes": self.model.observes,
-            "parameters": self.model.prior.to_record(),
-            "prior": self.prior.to_record(),
-            "fixed": self.fixed,
-            "moments": list(self.moments.names),
-            "own_moments": list(self.moments.functions),
-            "lengths": list(self.lengths),
-        }
+        return task_record.write(self)
 
     @classmethod
     def from_record(cls, record: dict, model: str | Model | None = None, moments: MomentsLike | None = None) -> "Task":
         """A user's own model and moments are supplied again. Where they are not, the task fails only on using them."""
-        name, parameters = record["model"], Prior.from_record(record["parameters"])
-        if model is None and record["built_in"] and name in BUILT_IN:
-            model = BUILT_IN[name]
-        found = absent_model(name, parameters, record["observes"]) if model is None else find_model(model)
-        if list(found.prior) != list(parameters):
-            raise InputError(
-                f"This file was made with a model of {', '.join(parameters)}, but {found.name!r} has "
-                f"{', '.join(found.prior)}. Use the original model, or simulate again."
-            )
-        supplied = Moments(moments or found.moments or "mean").functions
-        chosen = [
-            {one: supplied.get(one) or Absent(f"moment {one!r}", "moments")} if one in record["own_moments"] else one
-            for one in record["moments"]
-        ]
-        return cls(found, chosen, tuple(record["lengths"]), Prior.from_record(record["prior"]), record["fixed"])  # type: ignore[arg-type]
+        return cls(*task_record.read(record, model, moments))
 
     @property
     def can_simulate(self) -> bool:
         functions: list[Callable] = [self.model.function, *self.moments.functions.values()]
-        return not any(isinstance(function, Absent) for function in functions)
-
-
-class Absent:
-    """Stands in for a user's function that a file names but does not hold."""
-
-    def __init__(self, what: str, argument: str) -> None:
-        self.__doc__ = ""
-        self.message = f"The {what} is your own code, which no file holds. Supply it on loading, with {argument}=."
-
-    def __call__(self, *arguments: Any) -> Any:
-        raise InputError(self.message)
-
-
-def absent_model(name: str, prior: Prior, observes: str) -> Model:
-    return Model(name, Absent(f"model {name!r}", "model"), prior, observes=observes)
+        return not any(isinstance(function, task_record.Absent) for function in functions)
 
 
 def _length_range(length: Length) -> tuple[int, int]:

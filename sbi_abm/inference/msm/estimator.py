@@ -16,7 +16,7 @@ from sbi_abm.inference.msm.search import WIDEST_STEP, Descents, Surface, cost, d
 from sbi_abm.inference.problem import DRAWS, Problem, as_task, usual_budget
 from sbi_abm.models.model import Model
 from sbi_abm.moments.covariance import bootstrap, covariance
-from sbi_abm.moments.pipeline import as_numbers
+from sbi_abm.moments.series import as_numbers
 from sbi_abm.simulation.task import Task
 
 WEIGHTS = ("efficient", "bootstrap", "diagonal", "identity")

@@ -14,7 +14,7 @@ from sbi_abm.inference.neural.training import train
 from sbi_abm.inference.problem import Problem, usual_budget
 from sbi_abm.models.model import Model
 from sbi_abm.simulation.bank import draw_bank
-from sbi_abm.simulation.fingerprint import POINTS, take_fingerprint, usual_repeats
+from sbi_abm.simulation.fingerprint import usual_repeats
 from sbi_abm.simulation.task import Task
 
 ROWS_A_SECOND = 80_000  # of training, roughly, on one core; it serves only the forecast
@@ -37,8 +37,7 @@ def fit_npe(
     options: dict = {"without": without, "strict": strict, "seed": seed, "threads": threads, "client": client}
     problem = Problem(task, returns, budget=budget, smallest_budget=200, **options)
     runner = problem.runner
-    fingerprint = take_fingerprint(problem.task, usual_repeats(budget), threads=threads, client=runner.client)
-    runner.spent += POINTS * len(fingerprint)
+    fingerprint = problem.fingerprint(usual_repeats(budget))
     pilot = problem.explore(0.1, most=2000)
     if problem.rejected:
         return problem.finish("npe")

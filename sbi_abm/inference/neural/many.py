@@ -2,23 +2,24 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sbi_abm.errors import InputError, whole_number
+from sbi_abm.errors import InputError, check_level, whole_number
 from sbi_abm.inference.neural.posterior import Posterior
 from sbi_abm.inference.problem import check_length_served
 from sbi_abm.moments.observed import observe
-from sbi_abm.moments.pipeline import Moments, as_numbers
+from sbi_abm.moments.pipeline import Moments
+from sbi_abm.moments.series import as_series
 from sbi_abm.progress import progress
 from sbi_abm.simulation import seeding
 
 DRAWS = 1000
 ROWS_TOGETHER = 256
+LABELS = ("asset", "start", "end", "length", "verdict", "failed", "comparable")
 PERIODS = {"day": "D", "week": "W", "month": "M", "quarter": "Q", "year": "Y"}
 
 
@@ -39,17 +40,22 @@ def fit_many(
         check_length_served(posterior.task, window := whole_number("window", window), "posterior")
     elif step is not None:
         raise InputError("A step needs a window: give window= (--window) too.")
+    check_level(level)
+    if clashing := set(names) & {*LABELS, "note"}:
+        raise InputError(f"The parameter {clashing.pop()!r} has the name of a column of this table. Rename it.")
     rows: list[dict] = []
     assets = _assets(frame)
     with progress("fitting", len(assets), " assets") as bar:
         for asset, series in assets.items():
             try:
                 series = _usable(series, window, posterior)
+                ends = _window_ends(series.index, window or len(series), step)
             except InputError as error:
+                if len(assets) == 1 and window is not None:
+                    raise
                 rows.append({"asset": asset, "verdict": "rejected", "failed": "", "note": str(error)})
                 continue
             length, before = window or len(series), None
-            ends = _window_ends(series.index, length, step)
             fitted = _fit_windows(posterior, series.to_numpy(), ends, length, wanted, strict, seed, level)
             for first, last, row in zip(series.index[ends - length], series.index[ends - 1], fitted, strict=True):
                 if row["verdict"] != "rejected":
@@ -59,7 +65,7 @@ def fit_many(
                 rows.append({"asset": asset, "start": first, "end": last, "length": length} | row)
                 bar.update(1 / len(ends))
     figures = [name + part for name in names for part in ("", "_low", "_high")]
-    table = pd.DataFrame(rows, columns=["asset", "start", "end", "length", "verdict", "failed", "comparable", "note"])
+    table = pd.DataFrame(rows, columns=[*LABELS, "note"])
     estimates = pd.DataFrame(
         [row.get("figures", [np.nan] * len(figures)) for row in rows], columns=figures, dtype=float
     )
@@ -78,8 +84,10 @@ def _assets(frame: Any) -> dict:
         raise InputError("Two columns have the same name. Name each asset once.")
     if isinstance(frame, pd.DataFrame | Mapping):
         return dict(frame.items())
-    if isinstance(frame, str):
-        raise InputError(f"Expected returns, but got the text {frame!r}. Read a file with sa.read_assets first.")
+    if isinstance(frame, str) or not hasattr(frame, "__len__"):
+        raise InputError(
+            f"Expected series of returns, but got a {type(frame).__name__}. Read a file with sa.read_assets."
+        )
     return dict(enumerate(frame)) if len(frame) and np.ndim(frame[0]) else {"data": frame}
 
 
@@ -87,8 +95,7 @@ def _usable(series: Any, window: int | None, posterior: Posterior) -> pd.Series:
     if isinstance(series, InputError):
         raise series
     # In a frame of several assets, NaN marks the days on which this one did not trade.
-    series = pd.Series(as_numbers(series), series.index if isinstance(series, pd.Series) else None).dropna()
-    series = series.sort_index(kind="stable") if isinstance(series.index, pd.DatetimeIndex) else series
+    series = as_series(series).dropna()
     if window is None:
         check_length_served(posterior.task, observe(series, posterior.task.moments).length, "posterior")
     elif len(series) < window:
@@ -105,13 +112,18 @@ def _window_ends(index: pd.Index, window: int, step: int | str | None) -> np.nda
         raise InputError(f"The step {step!r} needs dates, which this series lacks. Give the step as a count.")
     multiple, unit = re.fullmatch(r"([1-9]\d*)?\s*(.*)", step.strip(), re.DOTALL).groups()  # type: ignore[union-attr]
     word = re.sub(r"(ly|s)$", "", unit.lower().replace("daily", "day"))
-    with suppress(ValueError):
+    try:
         periods = index.tz_localize(None).to_period(
             PERIODS.get(word, re.sub(r"^([MQY])E$", r"\1", unit.upper()) or "?")
         )
-        ends = 1 + np.flatnonzero(np.diff(periods.asi8 // int(multiple or 1)))
-        return ends[ends >= window]
-    raise InputError(f"Unknown step {step!r}. Give a count, or one of {', '.join(PERIODS)}, as in '2 weeks'.")
+    except ValueError:
+        raise InputError(
+            f"Unknown step {step!r}. Give a count, or one of {', '.join(PERIODS)}, as in '2 weeks'."
+        ) from None
+    ends = 1 + np.flatnonzero(np.diff(periods.asi8 // int(multiple or 1)))
+    if not (ends >= window).any():
+        raise InputError(f"No full window of {window:,} ends with a completed {step!r}. Use a shorter window or step.")
+    return ends[ends >= window]
 
 
 def _fit_windows(

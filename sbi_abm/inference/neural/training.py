@@ -19,6 +19,7 @@ from sbi_abm.inference.tables import plain
 from sbi_abm.moments.scaling import check_distinct
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
+from sbi_abm.simulation.fingerprint import check_noisy
 from sbi_abm.simulation.runner import require_memory
 
 FEWEST_ROWS = 100
@@ -58,6 +59,7 @@ def train(
     if bank.seed is None:  # rows made elsewhere may come sorted, and the first ones are held out
         rows = seeding.generator(seed, "shuffle").permutation(rows)
     theta, moments, lengths = (array[rows] for array in bank.arrays().values())
+    check_noisy(task, bank.fingerprint)
     check_distinct(moments, task.moments.names)
     reach = Reach.fit(task.moments, moments, lengths)
 

@@ -1,0 +1,49 @@
+"""One series as a user holds it in Python, as numbers from oldest to newest."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.errors import InputError
+
+
+def as_numbers(values: Any) -> np.ndarray:
+    try:
+        is_paths = isinstance(values, np.ndarray) and values.dtype == np.float32 and values.ndim == 2
+        return values if is_paths else np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Expected numbers, but {error}. To read a file, use sa.read_returns.") from error
+
+
+def as_series(data: Any) -> pd.Series:
+    if isinstance(data, pd.DataFrame) and data.shape[1] == 1:
+        data = data.iloc[:, 0]
+    values = as_numbers(data)
+    if values.ndim != 1:
+        raise InputError(f"Expected one series, but got shape {values.shape}. Pick a column, or use fit_many.")
+    if not isinstance(data, pd.Series):
+        return pd.Series(values)
+    series = data.astype(float).set_axis(_dated(data.index))
+    if not isinstance(series.index, pd.DatetimeIndex):
+        return series
+    if series.index.has_duplicates and not series.index.is_monotonic_increasing:  # in order, they are trades of a day
+        raise InputError("The series repeats dates out of order, as stacked assets do. Pick one, or use fit_many.")
+    return series.sort_index(kind="stable")
+
+
+def _dated(index: pd.Index) -> pd.Index:
+    if isinstance(index, pd.MultiIndex):
+        varying = [level for level in range(index.nlevels) if index.get_level_values(level).nunique() > 1]
+        if len(varying) > 1:
+            raise InputError("The series has several index levels, as stacked assets do. Unstack it, and use fit_many.")
+        index = index.get_level_values(varying[0] if varying else -1)
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
+    with suppress(ValueError, TypeError):  # other labels say nothing of the order
+        if index.inferred_type in ("date", "datetime") or (
+            index.inferred_type == "string" and index.str.contains("-").all()
+        ):
+            return pd.to_datetime(index, format="ISO8601")
+    return index
