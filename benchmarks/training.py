@@ -128,7 +128,7 @@ def sbi_tuned(data: Data, epochs: int) -> dict:
     """Its trainer with our transforms and our network. Its rate is constant, so it is called again at lower ones."""
     torch.manual_seed(0)
     rows, dimension = {name: tensor(array) for name, array in data.transformed.items()}, len(TASK.prior)
-    network = Architecture(Architecture.usual_estimator(dimension), dimension, len(TASK.moments)).build()
+    network = Architecture(Architecture.usual_estimator(dimension), dimension, len(TASK.moments)).build_plain()
     prior = torch.distributions.MultivariateNormal(torch.zeros(dimension), torch.eye(dimension))
     trainer = NPE(prior, lambda *_: network, show_progress_bars=False)
     trainer.append_simulations(rows["scores"], rows["features"])

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sbi_abm as sa
-from sbi_abm.inference.neural.network import ESTIMATORS
+from sbi_abm.inference.neural.network import ESTIMATORS, Architecture, seeded
 from tests.test_methods import assert_is_posterior
 from tests.toys import NORMAL, exact_normal, normal, normal_series
 
@@ -65,6 +65,19 @@ def test_each_estimator_and_trainer_learns_saves_and_leaves_no_trace(
     assert torch.equal(state, torch.get_rng_state()) and torch.get_num_threads() == threads
     weights = {network.embedding_net.entry.weight.sum().item() for network in posterior.networks}
     assert len(weights) == settings.get("members", 1)
+
+
+@pytest.mark.parametrize("outputs", [2, 7])
+def test_the_quick_route_through_the_couplings_is_sbis_own_flow(outputs):
+    with seeded(0):
+        flow = Architecture("zuko_nice", outputs, 5).build()
+        theta, features = torch.randn(50, outputs), 3 * torch.randn(50, 5)
+    torch.testing.assert_close(flow.loss(theta, features), -flow.log_prob(theta[None], features)[0])
+    with seeded(1), torch.no_grad():
+        draws = flow.sample((6,), features[:3])
+    with seeded(1):
+        noise = torch.randn(outputs, 3, 6).permute(2, 1, 0)
+    torch.testing.assert_close(flow.inverse_transform(draws, features[:3]), noise)
 
 
 def test_training_repeats_from_its_seed(normal_bank):

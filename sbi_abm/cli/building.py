@@ -59,9 +59,7 @@ def simulate(
     except KeyboardInterrupt:
         note("Interrupted. The same command resumes.")
         raise
-    say(
-        f"{output} holds these {len(bank):,} rows of {bank.task.model.name}, length {bank.task.length}, {bank.n_failed:,} failed."
-    )
+    say(f"{output} holds this bank: {bank}")
     for sentence in describe_failures(bank.theta.to_numpy(), bank.failed, bank.task.prior):
         note(sentence)
 

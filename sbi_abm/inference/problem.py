@@ -71,11 +71,10 @@ class Problem:
         budget = None if budget is None else whole_number("budget", budget, smallest_budget)
         self.runner = Runner(self.task, budget, threads, client)
         self.reserve = 0 if budget is None else min(predictive.PATHS, budget // 12)  # for the predictive check
-        model = self.task.model
-        if budget is not None and not (isinstance(model, StepModel) or model in BUILT_IN.values()):
-            check_noisy(self.task, self.fingerprint(2))
-        self.verdict = Verdict("unchecked")
+        self.verdict, model = Verdict("unchecked"), self.task.model
         self.notes: list[str] = []
+        if budget is not None and not (isinstance(model, StepModel) or model in BUILT_IN.values()):
+            self.notes += check_noisy(self.task, self.fingerprint(2))
 
     @property
     def left(self) -> int:
@@ -116,7 +115,7 @@ class Problem:
     def judge_by(self, bank: Bank) -> None:
         self.notes += describe_failures(bank.theta.to_numpy(), bank.failed, self.prior)
         values = bank.moments.to_numpy()[~bank.failed]
-        check_noisy(self.task, bank.fingerprint)
+        self.notes += check_noisy(self.task, bank.fingerprint)
         check_distinct(values[:, self.used], self.names)
         if bank not in _reaches:
             _reaches[bank] = Reach.fit(self.task.moments, values, bank.lengths[~bank.failed])

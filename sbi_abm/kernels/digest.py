@@ -19,6 +19,11 @@ def digest(function: Callable) -> str:
     return hashlib.sha256(b"\0".join([_own_source(), *_contents(function, (), set())])).hexdigest()[:24]
 
 
+def mentions(function: Callable, *words: str) -> bool:
+    """Whether any of the words is in the names or constants of the function, or of one that it calls."""
+    return any(word.encode() in part for part in _contents(function, (), set()) for word in words)
+
+
 def is_library_code(value: Any) -> bool:
     """Whether this is a function that numba, or this folder, already knows how to compile."""
     module = getattr(value, "__module__", None) or ""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from sbi_abm.errors import InputError
+from sbi_abm.kernels.digest import mentions
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
@@ -45,17 +46,21 @@ def check_fingerprint(task: Task, stored: np.ndarray | None, **workers: Any) -> 
     if moved.any():
         raise InputError(
             f"The model {task.model.name!r} has changed since these simulations were made: it now gives other values "
-            f"of {', '.join(np.array(task.moments.names)[moved][:5])}. Use the original model, or simulate and train again."
+            f"of {', '.join(np.array(task.moments.names)[moved][:5])}. Use the original, or simulate and train again."
         )
 
 
-def check_noisy(task: Task, fingerprint: np.ndarray | None) -> None:
-    """With no noise between runs, every method would claim to know the parameters exactly."""
-    if fingerprint is not None and np.isfinite(fingerprint).any() and np.array_equal(*fingerprint[:2], equal_nan=True):
+def check_noisy(task: Task, fingerprint: np.ndarray | None) -> tuple[str, ...]:
+    """With no noise between runs, every method claims to know the parameters exactly. Returns any note on that."""
+    if fingerprint is None or np.isnan(fingerprint).all() or not np.array_equal(fingerprint[0], fingerprint[1], True):
+        return ()
+    finding = f"The model {task.model.name!r} gives the same moments on every run"
+    if mentions(task.model.function, "seed", "default_rng", "RandomState"):
         raise InputError(
-            f"The model {task.model.name!r} gives the same moments on every run, so a fit would claim a certainty that "
-            "the data cannot give. Remove any seed that it sets itself and draw from rng, or add observation noise."
+            f"{finding}, so a fit would claim a certainty that the data cannot give. "
+            "Remove the seed that it sets itself, and draw from rng."
         )
+    return (f"{finding}, so the intervals leave out all sampling error. If it should be random, draw from rng.",)
 
 
 def _size(values: np.ndarray) -> np.ndarray:

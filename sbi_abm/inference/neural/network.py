@@ -11,6 +11,7 @@ from sbi import neural_nets
 from torch import Tensor, nn
 
 from sbi_abm.errors import InputError, unknown, whole_number
+from sbi_abm.inference.neural.couplings import CouplingFlow
 from sbi_abm.storage import Arrays
 
 ESTIMATORS = ("zuko_nice", "zuko_maf", "zuko_nsf", "maf", "nsf", "mdn")
@@ -53,6 +54,13 @@ class Architecture:
 
     def build(self) -> Any:
         """A new estimator with an embedding of its own."""
+        flow = self.build_plain()
+        if self.estimator != "zuko_nice" or self.outputs == 1:  # one output has no halves to couple
+            return flow
+        return CouplingFlow(flow.net, flow.embedding_net, flow.input_shape, flow.condition_shape)
+
+    def build_plain(self) -> Any:
+        """Exactly as sbi makes it."""
         hidden = 3 * self.width // 4
         zuko: dict = {"hidden_features": [hidden, hidden], "extra_kwargs": {"activation": nn.SiLU}}
         config, settings = {

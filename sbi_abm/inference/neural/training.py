@@ -59,7 +59,7 @@ def train(
     if bank.seed is None:  # rows made elsewhere may come sorted, and the first ones are held out
         rows = seeding.generator(seed, "shuffle").permutation(rows)
     theta, moments, lengths = (array[rows] for array in bank.arrays().values())
-    check_noisy(task, bank.fingerprint)
+    notes += check_noisy(task, bank.fingerprint)
     check_distinct(moments, task.moments.names)
     reach = Reach.fit(task.moments, moments, lengths)
 
