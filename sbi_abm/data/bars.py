@@ -1,17 +1,16 @@
 """Recognise open, high, low and close by how they behave, where their names are absent or unknown."""
 
 import numpy as np
-import pandas as pd
 
-from sbi_abm.data.numbers import parse_numbers
-from sbi_abm.data.table import TEXT, Table
+from sbi_abm.data.numbers import parse_sample
+from sbi_abm.data.table import Table
 
 
 def close_of_bars(table: Table, columns: list[int]) -> int | None:
     """The close, where the first columns behave as open, high, low and close, whatever they are called."""
     if len(columns) < 4:
         return None
-    values = np.array([parse_numbers(pd.Series(table.samples[i], dtype=TEXT))[0] for i in columns[:5]])
+    values = np.array([parse_sample(table.samples[i]) for i in columns[:5]])
     values = values[:, (values[:4] > 0).all(axis=0)]
     first, high, low, close = values[:4]
     inside = (low <= np.minimum(first, close)) & (np.maximum(first, close) <= high) & (high < 2 * low)

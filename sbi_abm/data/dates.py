@@ -14,16 +14,17 @@ WEEKDAY = r"(?i)^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +"
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm])?"
 ZONE = r"(?:Z|[A-Z]{2,4})?(?:[-+]\d\d(?::?\d\d)?)?(?: [A-Za-z_/]+)?"
 _DAY = (
-    r"\d{1,4}(?:[-/]\d{1,2}[-/]|\. ?\d{1,2}\. ?)(?:\d{1,2}|\d{4})\.?|\d{4}[-/M]\d\d?|\d\d?/\d{4}|\d{4}-?Q\d"
+    r"\d{1,4}(?:[-/]\d{1,2}[-/]|\. ?\d{1,2}\. ?)(?:\d{1,2}|\d{4})\.?|\d{4}[-/M]\d\d?|\d\d?/\d{4}"
     r"|\d{4}[年년] ?\d\d?[月월] ?\d\d?[日일]|(?:\d\d?(?:st|nd|rd|th)?[-/. ]*|\d{4}[-/ ])[^\W\d]{3,9}[-/., ]*\d{1,4}"
     r"|(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-/. ]+(?:\d\d?(?:st|nd|rd|th)?[-/, ]+)?\d{2,4}"
+    r"|\d{4}[- ]?(?:Q\d|W\d\d)|Q\d[-/ ]?\d{4}|\d\d?[ _]\d\d?[ _]\d{4}|\d{4}[ _]\d\d[ _]\d\d"
     r"|(?:1[6-9]|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d"
 )
 _DATE = re.compile(rf"(?:{_DAY})(?:(?:T|,? +)(?:{CLOCK}|\d{{6}}) ?{ZONE})?")
 # Once every separator is a hyphen, these read one way only.
 FORMATS = ("%Y-%m-%d", "%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%d-%b-%y", "%b-%d-%y", "%Y-%m", "%m-%Y", "%b-%Y", "%b-%y")
+WEEK = "%G-w%V-%u"
 ORDERS = {"day": ("%d-%m-%Y", "%d-%m-%y"), "month": ("%m-%d-%Y", "%m-%d-%y"), "year": ("%y-%m-%d",)}
-COMPACT = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 UNIT = "datetime64[us]"
 
 
@@ -42,36 +43,6 @@ def _local_or_utc(local: np.ndarray, utc: np.ndarray) -> np.ndarray:
     """Daily data keep their own calendar. Within a day only UTC stays in order when the clocks go back."""
     times = pd.unique(local[~np.isnat(local)])
     return local if len(pd.unique(times.astype("datetime64[D]"))) == len(times) else utc
-
-
-def from_numbers(values: np.ndarray) -> np.ndarray | None:
-    """Compact dates, spreadsheet serials or epoch times; None for numbers that only count steps."""
-    known = values[~np.isnan(values)]
-    if not len(known):
-        return None
-    low, high, middle = known.min(), known.max(), np.median(known)
-    digits = len(str(int(middle)))
-    if digits in COMPACT and low >= 1600 and 1600 <= middle // 10 ** (digits - 4) < 2100 and not (known % 1).any():
-        codes, unique = pd.factorize(values, use_na_sentinel=False)
-        text = pd.Series(unique).astype("Int64").astype(TEXT)
-        times = _coalesce(text.where(text.str.len() == digits), (COMPACT[digits],)).to_numpy(dtype=UNIT)[codes]
-        if (~np.isnat(times)).sum() > 0.9 * len(known):
-            return times
-    if low >= 1000 and middle < 80_000:
-        return _after("1899-12-30", np.round(values * 86_400) * 1e6)
-    if max(high, -low) < 1e8:
-        return None
-    # Seconds since 1970, or thousandths of them and so on. From 1980 on each value shows its own unit.
-    power = np.floor(np.log10(np.maximum(np.abs(values), 1e7) / 1e7) / 3)
-    seconds = values / 1000**power
-    if np.nanmin(seconds) < 3e8:
-        power = np.nanmax(power)
-    return _after("1970-01-01", values * 1000.0 ** (2 - power))
-
-
-def _after(origin: str, microseconds: np.ndarray) -> np.ndarray:
-    within = np.where(np.abs(microseconds) < 1e17, np.round(microseconds), np.nan)
-    return np.datetime64(origin, "us") + within.astype("timedelta64[us]")
 
 
 def from_text(cells: pd.Series, dayfirst: bool | None) -> np.ndarray:
@@ -107,7 +78,9 @@ def _days(original: pd.Series, dayfirst: bool | None) -> pd.Series:
     for pattern, replacement in (
         (r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3"),
         (r"^(\d{4})m", r"\1-"),
-        *((rf"^(\d{{4}})-?q{quarter}$", rf"\1-{3 * quarter}") for quarter in range(1, 5)),
+        (r"^(\d{4})[- ]?w(\d\d)$", r"\1-w\2-1"),
+        (r"^(q\d)[-/ ]?(\d{4})$", r"\2\1"),
+        *((rf"^(\d{{4}})[- ]?q{quarter}$", rf"\1-{3 * quarter}") for quarter in range(1, 5)),
         (r"(\d)(?:st|nd|rd|th)\b", r"\1"),
         (r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*", r"-\1-"),
         (r"[^0-9a-z]+", "-"),
@@ -115,11 +88,11 @@ def _days(original: pd.Series, dayfirst: bool | None) -> pd.Series:
         text = text.str.replace(pattern, replacement, regex=True)
     text = text.str.strip("-")
     open_order = text.str.fullmatch(r"\d\d?-\d\d?-\d\d(?:\d\d)?").to_numpy(dtype=bool)
-    days = _coalesce(text.mask(open_order), FORMATS)
+    days = coalesce(text.mask(open_order), (*FORMATS, WEEK))
     if not open_order.any():
         return days
     orders = list(ORDERS) if dayfirst is None else ["day" if dayfirst else "month"]
-    readings = {order: days.fillna(_coalesce(text.where(open_order), ORDERS[order])) for order in orders}
+    readings = {order: days.fillna(coalesce(text.where(open_order), ORDERS[order])) for order in orders}
     example = original[open_order].iloc[0]
     best = _best_reading(readings, example)
     if days.notna().any() and not _in_order(best):
@@ -130,7 +103,7 @@ def _days(original: pd.Series, dayfirst: bool | None) -> pd.Series:
     return best
 
 
-def _coalesce(text: pd.Series, formats: tuple[str, ...]) -> pd.Series:
+def coalesce(text: pd.Series, formats: tuple[str, ...]) -> pd.Series:
     days = pd.Series(pd.NaT, index=text.index, dtype=UNIT)
     for spelling in formats:
         left = text[days.isna() & text.notna()]

@@ -12,9 +12,9 @@ FIELDS = {
         "|prev|previous|erster|eroffnung|hoch|tief|volumen|umsatz|stucke|otwarcie|najwyzszy|najnizszy|wolumen"
         "|ouverture|apertura|abertura|maximo|minimo|massimo|开盘价?|最高价?|最低价?|成交量"
     ),
-    "adjusted": "adj(?:usted)? ?(?:close|closing|price)|close ?adj(?:usted)?|adjusted",
-    "total return": "total ?returns?(?: index)?|tot return index(?: gross dvds)?|dlyret|mthret|vwretd",
-    "return": "(?:(?:log|simple|daily|pct) ?)?(?:returns?|ret)|retx|ewretd|sprtrn|(?:pct )?change|chg|rendite",
+    "total return": "total ?returns?(?: ?index)?|tot return index(?: gross dvds)?|dlyret|mthret",
+    "market": "[ve]wret[dx]|sprtrn",  # the indices that CRSP puts beside a stock
+    "return": "(?:(?:log|simple|daily|pct) ?)?(?:returns?|ret)|(?:dly|mth)?retx|(?:pct )?change|chg|rendite",
     "close": (
         "close last|close|closing|schlusskurs|schluss|zamkniecie|cloture|cierre|chiusura|fechamento|slotkoers"
         "|收盘价?|終値|종가"
@@ -22,11 +22,19 @@ FIELDS = {
     "last": "px last|last|settle|settlement|zuletzt|letzter|dernier|ultimo|ostatnio",
     "price": "prices?|prc|dlyprc|mthprc|prccd|nav|kurs|preis|prix|cours|precio|preco|prezzo",
 }
-PREFERENCE = ("adjusted", "total return", "close", "last", "price", "return")
+PREFERENCE = ("adjusted", "total return", "close", "last", "price", "return", "market")
+PRICED = ("adjusted", "close", "last", "price")
+# The word with what it is adjusted for, also run together with a price, and not where it is denied.
+_CAUSES = r"(?:(?:splits?|dividends?|divs?|and) +)*"
+ADJUSTED = (
+    rf"(?<!\bnot )(?<!\bnon )(?<!\bun )(?:\b{_CAUSES}|(?<=close)|(?<=price))"
+    rf"(?:adj(?:usted)?|ajust(?:ado|e)|bereinigte?r?)(?: +for +{_CAUSES}\w+|\b|(?=close|price|prc|open|high|low|vol))"
+)
 DATE = (
     r"(?:\w+ )?(?:date|datetime|timestamp)(?: \w+)?|(?:open |local |gmt )?time(?: utc| period)?"
     r"|dates|datum|data|fecha|datadate|(?:dly|mth)?caldt|unix|epoch|dtyyyymmdd|yyyymm(?:dd)?|日期|日付"
 )
+PUNCTUATION = " ._-:/*%<>()[]'\","
 STEP = "t|step|tick|period|day|week|month|year|index|obs|iteration"
 IDENTIFIERS = ("permno", "gvkey", "isin", "ticker", "symbol", "tic", "ric", "cusip", "ts code", "asset")
 
@@ -50,14 +58,41 @@ def words(name: str) -> str:
 def parse_heading(name: str) -> Heading:
     name = re.sub(r"(?<=[a-z])(?=Close|Open|High|Low|Price|Return|Volume)|\s+", " ", name)
     folded = _fold(name)
+    if match := re.search(ADJUSTED, folded):
+        field, asset = parse_heading(f"{name[: match.start()]} {name[match.end() :]}".strip())
+        return Heading("adjusted" if field in ("", *PRICED) else field, asset.strip(PUNCTUATION))
     for field, pattern in FIELDS.items():
-        if match := re.search(rf"\b(?:{pattern.replace(' ', ' +')})(?: +price)?\b", folded):
+        if match := re.search(rf"\b(?:{pattern.replace(' ', ' +').replace(' +?', ' *')})(?: +price)?\b", folded):
             rest = name[: match.start()] + name[match.end() :]
             word = name[match.start() : match.end()]
             if word.isupper() and not name.isupper() and (other := parse_heading(rest)).field and not other.asset:
                 return Heading(other.field, word)  # a ticker that is a word too, as in "Close LOW"
-            return Heading(field, re.sub(r"^\d\. ", "", rest).strip(" ._-:/*%<>()[]'\","))
+            return Heading(field, re.sub(r"^\d\. ", "", rest).strip(PUNCTUATION))
     return Heading("", name)
+
+
+def is_crsp(names: list[str], besides: str = "") -> bool:
+    """Whether any of the names is one that only CRSP uses."""
+    return any(re.fullmatch(f"permno|prc|{FIELDS['market']}", key) for key in map(words, names) if key != besides)
+
+
+def is_crsp_return(name: str, names: list[str]) -> bool:
+    """CRSP's returns are simple and decimal, with codes for gaps. Anyone may call a column "ret"."""
+    key = words(name)
+    return is_crsp(names) if key == "ret" else bool(re.fullmatch(f"(?:dly|mth)retx?|retx|{FIELDS['market']}", key))
+
+
+def names_adjusted_price(name: str) -> bool:
+    """Whether the name says both "adjusted" and "price": a bare "Adj" may be a factor."""
+    rest, adjusted = re.subn(ADJUSTED, " ", words(name))
+    return bool(adjusted) and parse_heading(rest).field in PRICED
+
+
+def names_logs(name: str) -> bool:
+    """Whether the name has "log" or "ln" as a word or a prefix: lnP and logret do, and LOGI and "VOD LN" do not."""
+    spaced = words(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\w )LN\b", " ", name))
+    rests = re.findall(r"\b(?:log|ln)(?:10)?(\w*)", spaced)
+    return any(rest in ("", "p", "px", "r") or parse_heading(rest).field for rest in rests)
 
 
 def names_dates(name: str) -> bool:

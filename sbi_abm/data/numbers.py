@@ -63,7 +63,8 @@ def parse_numbers(cells: pd.Series, decimal: str | None = None, usual: str | Non
     if cells.dtype.kind in "iuf":
         values = cells.to_numpy(dtype=float, na_value=np.nan)
         return np.where(np.isinf(values), np.nan, values), np.isinf(values)
-    text = pc.utf8_trim_whitespace(pa.array(cells.astype("string[pyarrow]")).fill_null(""))
+    cells = cells.astype("string[pyarrow]")
+    text = pc.utf8_trim_whitespace(pa.array(cells).fill_null(""))
     missing = np.asarray(pc.is_in(pc.utf8_lower(text), pa.array(sorted(MISSING))))
     valid = _matches(text, PLAIN)
     if decimal == "," or not (decimal or usual == ".") or not (valid | missing).all():
@@ -77,6 +78,10 @@ def parse_numbers(cells: pd.Series, decimal: str | None = None, usual: str | Non
         text = pc.replace_substring(text, ",", ".")
     values = np.asarray(pc.cast(pc.if_else(valid, text, None), pa.float64()))
     return np.where(np.isinf(values), np.nan, values), ~(np.isfinite(values) | missing)
+
+
+def parse_sample(sample: list[str]) -> np.ndarray:
+    return parse_numbers(pd.Series(sample, dtype=object))[0]
 
 
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:

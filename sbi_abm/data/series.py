@@ -5,15 +5,17 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from sbi_abm.data import kinds
+from sbi_abm.data import kinds, pace
 from sbi_abm.data.assets import Asset
 from sbi_abm.data.dates import is_date
-from sbi_abm.data.headings import words
+from sbi_abm.data.headings import PRICED, is_crsp_return, parse_heading, words
 from sbi_abm.data.jumps import suspect_jumps
 from sbi_abm.data.numbers import parse_numbers, resembles_number
 from sbi_abm.data.table import Table
-from sbi_abm.data.timeline import Timeline, frequency, show, spacing
+from sbi_abm.data.timeline import Timeline, show
 from sbi_abm.errors import InputError
+
+COMPARED = 5000  # rows on which returns are held against prices
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,9 @@ def extract(
     """The asset's series, and the words that describe it."""
     cells, name = table.cells[asset.column].iloc[asset.rows], table.names[asset.column]
     key = words(name)
-    crsp = key in kinds.CRSP_RETURNS or (key == "ret" and bool({"prc", "permno"} & set(map(words, table.names))))
+    if timeline and timeline.dated and asset.column in timeline.columns and options.kind != "raw":
+        raise InputError("It holds the dates. Give column= (--column) the prices or returns, or leave it out.")
+    crsp = is_crsp_return(name, table.names)
     values, bad = parse_numbers(cells, options.decimal, usual_mark)
     if crsp and bad.any():
         bad &= ~cells.str.strip().str.fullmatch("[A-E]").fillna(False).to_numpy(dtype=bool)
@@ -76,22 +80,45 @@ def extract(
         raise InputError("It holds no values.")
     _put_in_order(rows)
 
-    days = spacing(rows.when)
+    days = pace.spacing(rows.when)
     signs = cells.dtype.kind not in "iuf" and str(cells[rows.row[0]]).strip().endswith("%")
-    kind = options.kind or ("simple-return" if crsp and not signs and rows.value.min() >= -1 else None)
+    kind = options.kind or _kind_from_prices(table, name, rows, options.decimal)
+    kind = kind or ("simple-return" if crsp and not signs and rows.value.min() >= -1 else None)
     kind = kind or kinds.infer_kind(
         rows.value, name, title=table.title, percent_signs=signs, days=days, dated=rows.dated
     )
     if signs and kind.endswith("return"):
         kind += "-percent"  # 1.5% is 0.015, however it is asked for
+    if rows.dated and kind != "raw":
+        _drop_closed_days(rows, kind)
+    if rows.dated:
+        rows.notes += pace.unevenness(rows.when)
     _convert(rows, kind, options.jumps)
 
     index = pd.DatetimeIndex(rows.when, name="date") if rows.dated else pd.RangeIndex(len(rows.value))
-    count = f"{len(index):,}{f' {frequency(days)}' * rows.dated} {'value' if kind == 'raw' else 'return'}"
+    count = f"{len(index):,}{f' {pace.frequency(days)}' * rows.dated} {'value' if kind == 'raw' else 'return'}"
     period = f"{show(rows.when[0])} to {show(rows.when[-1])}" if rows.dated else "no dates"
     said = f"as {kind}{' (inferred)' * (options.kind is None)}: {count}{'s' * (len(index) > 1)}, {period}."
     notes = "; ".join(rows.notes)
     return pd.Series(rows.value, index=index), said + (f"\n{notes[0].upper()}{notes[1:]}." if notes else "")
+
+
+def _kind_from_prices(table: Table, name: str, rows: Rows, decimal: str | None) -> str | None:
+    field, asset = parse_heading(name)
+    column = table.prices.get(asset, table.prices.get(""))
+    if column is None or field in PRICED or not (rows.value < 0).any():
+        return None
+    prices = parse_numbers(table.cells[column].loc[rows.row[:COMPARED]], decimal)[0]
+    return kinds.kind_from_prices(rows.value[:COMPARED], prices)
+
+
+def _drop_closed_days(rows: Rows, kind: str) -> None:
+    """Weekends that were filled forward are gaps. A filled holiday cannot be told from a day with no move."""
+    still = np.append(False, np.diff(rows.value) == 0) if kind in kinds.LEVELS else rows.value == 0
+    closed = pace.closed_days(rows.when, still)
+    rows.drop(closed, "weekend row(s) filled forward")
+    if closed.any() and (others := still & ~closed).any():
+        rows.notes.append(f"kept {_count(others, 'other row(s)')} with no move, which may be filled holidays")
 
 
 def _others(count: int) -> str:
@@ -162,7 +189,7 @@ def _convert(rows: Rows, kind: str, jumps: str | None) -> None:
             "choose a period with start= and end= (--start, --end), or give another kind= (--kind)."
         )
     rows.drop(lost, what)
-    if kind != "price":
+    if kind not in kinds.LEVELS:
         rows.value = kinds.to_returns(rows.value, kind)
     else:
         prices = rows.value

@@ -20,13 +20,16 @@ import pyarrow.parquet as pq
 from charset_normalizer import from_bytes
 from pyarrow import ArrowException
 
+from sbi_abm.data.headings import names_dates
 from sbi_abm.data.layout import split_text
+from sbi_abm.data.numbers import is_number
 from sbi_abm.data.table import TEXT, Table, check_size
 from sbi_abm.errors import InputError
 
 BUILT_IN = ("sp500", "nasdaq", "wti")
 MAX_BYTES = 1 << 30
 MEMORY_PER_BYTE = 8
+SHEET_ROWS = 20  # rows of numbers that make a sheet data, however long the others are
 # With so few letters to go by, a free choice of encoding takes a pound sign for a letter of another script.
 ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "gb18030"]
 
@@ -40,9 +43,21 @@ def describe(source: Any) -> tuple[str, str]:
     return os.fspath(source), Path(Path(source).name.removesuffix(".gz")).stem
 
 
-def load(source: Any) -> Table:
+def is_several(source: Any) -> bool:
+    """Whether the source is a list of paths, and not of values."""
+    return (
+        isinstance(source, list | tuple)
+        and bool(source)
+        and all(isinstance(item, os.PathLike) or (isinstance(item, str) and not is_number(item)) for item in source)
+    )
+
+
+def load(source: Any) -> dict[str, Table]:
+    """The source's table under "", or a workbook's tables under the names of their sheets."""
+    if is_several(source):
+        raise InputError("It is a list of names. Give one path, or read several with read_assets.")
     if not isinstance(source, str | os.PathLike):
-        return _from_frame(_as_frame(source))
+        return {"": _from_frame(_as_frame(source))}
     try:
         if source == "-":
             return _from_bytes(_read(sys.stdin.buffer))
@@ -80,11 +95,11 @@ def _read(file: IO[bytes] | gzip.GzipFile) -> bytes:
     return buffer.getvalue()
 
 
-def _from_bytes(data: bytes) -> Table:
+def _from_bytes(data: bytes) -> dict[str, Table]:
     if data.startswith(b"\x1f\x8b"):
         data = _read(gzip.GzipFile(fileobj=io.BytesIO(data)))
     if data.startswith(b"PAR1"):
-        return _from_parquet(data)
+        return {"": _from_parquet(data)}
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         return _from_workbook(data)
     if data.startswith(b"PK\x03\x04"):
@@ -101,7 +116,7 @@ def _from_bytes(data: bytes) -> Table:
     text = max(readings, key=lambda reading: reading.encoding == "utf_8", default=None)
     if text is None:
         raise InputError("It is not text, Excel or Parquet. Save it as CSV in UTF-8.")
-    return split_text(str(text))
+    return {"": split_text(str(text))}
 
 
 def _from_parquet(data: bytes) -> Table:
@@ -114,17 +129,25 @@ def _from_parquet(data: bytes) -> Table:
         raise InputError(f"The Parquet file is damaged ({error}). Save it again.") from error
 
 
-def _from_workbook(data: bytes) -> Table:
+def _from_workbook(data: bytes) -> dict[str, Table]:
     try:
         with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
             sheets = pd.read_excel(io.BytesIO(data), sheet_name=None, header=None, dtype=object, na_filter=False)
     except Exception as error:  # each engine has errors of its own, and .xls and .ods need engines that may be absent
         raise InputError(f"The workbook cannot be opened ({error}). Save it as .xlsx or CSV.") from error
-    # A sheet of notes often comes before the data.
-    longest = max(map(len, sheets.values()))
-    name = next(name for name, sheet in sheets.items() if 2 * len(sheet) >= longest)
-    table = split_text(sheets[name].to_csv(header=False, index=False), separator=",")
-    return replace(table, notes=(*table.notes, f"read only sheet {name!r}")) if len(sheets) > 1 else table
+    # Sheets of notes hold few numbers.
+    sizes = {name: sheet.map(lambda cell: is_number(str(cell))).any(axis=1).sum() for name, sheet in sheets.items()}
+    enough = min(SHEET_ROWS, max(sizes.values()) / 2)
+    tables = {}
+    for name in (name for name, size in sizes.items() if size >= enough):
+        try:
+            tables[name] = split_text(sheets[name].to_csv(header=False, index=False), separator=",")
+        except InputError as error:
+            raise InputError(f"In sheet {name!r}: {error}") from error
+    if len(tables) > 1:
+        return tables
+    name, table = tables.popitem()
+    return {"": replace(table, notes=(*table.notes, f"read only sheet {name!r}")) if len(sheets) > 1 else table}
 
 
 def _as_frame(source: Any) -> pd.DataFrame:
@@ -154,8 +177,19 @@ def _from_frame(frame: pd.DataFrame) -> Table:
     if index.name or not (pd.api.types.is_integer_dtype(index) and index.max() < 10**7):
         names = [str(name or "") for name in index.names] + names
         columns = [index.get_level_values(level).to_series() for level in range(index.nlevels)] + columns
+    elif _may_be_years(index) and all(c.dtype.kind in "iuf" for c in columns) and not any(map(names_dates, names)):
+        raise InputError(
+            f"Its index runs down from {index[0]} to {index[-1]}, and may be times or row labels. Name it, as in "
+            "rename_axis('date'), or put the oldest row first and call reset_index(drop=True)."
+        )
     cells = pd.DataFrame({i: _plain(column).array for i, column in enumerate(columns)})
     return Table(cells.set_axis(pd.RangeIndex(1, len(cells) + 1)), [name.strip() for name in names])
+
+
+def _may_be_years(index: pd.Index) -> bool:
+    """Whether whole numbers run down as years, serials or compact months would in data that are newest first."""
+    low, high = index.min(), index.max()
+    return low < high and index.is_monotonic_decreasing and (low > 20_000 or 1000 <= low < high < 2100)
 
 
 def _plain(column: pd.Series) -> pd.Series:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from sbi_abm.data.headings import PRICED, parse_heading
 from sbi_abm.errors import InputError
 
 MAX_ROWS = 10_000_000
@@ -27,6 +28,12 @@ class Table:
         rows = np.unique(np.linspace(0, len(self.cells) - 1, 200).astype(int))
         sample = self.cells.iloc[rows].to_numpy(dtype=object).T
         return [[str(cell).strip() for cell in column] for column in np.where(pd.isna(sample), "", sample)]
+
+    @cached_property
+    def prices(self) -> dict[str, int]:
+        """The best column of prices of each asset that the names speak of."""
+        headings = list(enumerate(map(parse_heading, self.names)))
+        return {asset: i for best in reversed(PRICED) for i, (field, asset) in headings if field == best}
 
     def heading(self, column: int) -> str:
         """What a user calls the column: its name, or else its position from 1."""
