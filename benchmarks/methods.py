@@ -46,7 +46,6 @@ def abc_adjustment(series=100):
 
 def main():
     figures = {"msm_weights": msm_weights(), "abc_adjustment": abc_adjustment()}
-    figures["recovery"] = sa.recovery_study(TASK, series=20, budget=20_000, threads=1).to_dict("index")
     figures["ranking_confusion"] = sa.rank(None, sa.read_returns("sp500")).confusion.round(3).to_dict("index")
     record("methods", figures)
 

@@ -15,8 +15,8 @@ from benchmarks.contest import Contest, series
 from benchmarks.peers.exchange import ask
 from benchmarks.reference import TASK, timed
 from sbi_abm.inference.distance import distance, evaluate, inverse
-from sbi_abm.inference.process import Process
-from sbi_abm.inference.surrogate import minimise
+from sbi_abm.inference.surrogate.process import Process
+from sbi_abm.inference.surrogate.search import minimise
 from sbi_abm.moments.covariance import covariance
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner

@@ -69,6 +69,7 @@ def fit_smc(
     options: dict = {"without": without, "strict": strict, "seed": seed, "threads": threads, "client": client}
     problem = Problem(task, returns, budget=budget, smallest_budget=100, **options)
     particles = int(np.clip(budget // 30, 30, 1000)) if particles is None else whole_number("particles", particles, 10)
+    problem.runner.require_memory(budget, 40 * (len(problem.prior) + len(problem.values)))  # every row is kept
     bank = explore(problem)
     if problem.rejected:
         return problem.finish("smc")

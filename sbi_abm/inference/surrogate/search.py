@@ -12,9 +12,9 @@ from scipy.stats import chi2
 
 from sbi_abm.inference import predictive
 from sbi_abm.inference.distance import evaluate, inverse
-from sbi_abm.inference.emulator import MOST_ROWS, Emulator
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.problem import Problem, as_task
+from sbi_abm.inference.surrogate.emulator import MOST_ROWS, Emulator
 from sbi_abm.inference.tempering import temper
 from sbi_abm.models.model import Model
 from sbi_abm.moments.covariance import covariance
@@ -84,7 +84,11 @@ def fit_surrogate(
         details |= {"distance": result.distance, "distance_error": result.error}
     tables = {"history": pd.DataFrame(history, columns=["simulations", "distance"])}
     fields: dict = {"details": details, "tables": tables, "predicted": predicted, "learnt": emulator}
-    return problem.finish("surrogate", prior.from_unit(draws), estimate=estimate, **fields)
+
+    def respond(values: np.ndarray) -> np.ndarray:
+        return prior.from_unit(_posterior(emulator, CANDIDATES, 6, rng, values[problem.used]))
+
+    return problem.finish("surrogate", prior.from_unit(draws), estimate=estimate, respond=respond, **fields)
 
 
 def _judge_again(problem: Problem, moments: np.ndarray, lowest: float) -> None:
@@ -101,10 +105,12 @@ def _judge_again(problem: Problem, moments: np.ndarray, lowest: float) -> None:
         problem.judge(replace(problem.reach, limits=limits))
 
 
-def _posterior(emulator: Emulator, particles: int, moves: int, rng: np.random.Generator) -> np.ndarray:
+def _posterior(
+    emulator: Emulator, particles: int, moves: int, rng: np.random.Generator, moments: Any = None
+) -> np.ndarray:
     """Draws in the unit cube."""
     dimension = len(emulator.task.prior)
-    return ndtr(temper(lambda scores: emulator.log_likelihood(ndtr(scores)), dimension, particles, moves, rng))
+    return ndtr(temper(lambda scores: emulator.log_likelihood(ndtr(scores), moments), dimension, particles, moves, rng))
 
 
 def minimise(height: Callable[[np.ndarray], np.ndarray], points: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from sbi_abm.errors import whole_number
 from sbi_abm.inference.distance import distance, inverse
 from sbi_abm.inference.problem import Problem
-from sbi_abm.inference.process import Process
+from sbi_abm.inference.surrogate.process import Process
 from sbi_abm.moments.covariance import covariance
 from sbi_abm.moments.scaling import Scaling
 from sbi_abm.simulation import seeding
@@ -48,8 +48,9 @@ class Emulator:
         process = Process.fit(points[kept], features[kept], roughness, earlier.process if earlier else None)
         errors = features[-LATEST:] @ process.rotation - process.predict(points[-LATEST:])[0]
         weights = inverse(covariance(errors))
-        chosen = [{name: f} if (f := problem.task.moments.functions.get(name)) else name for name in problem.names]
-        return cls(problem.task.replace(moments=chosen), scaling, process, weights, survival)
+        return cls(
+            problem.task.replace(moments=problem.task.moments.only(problem.names)), scaling, process, weights, survival
+        )
 
     def chance_of_running(self, points: np.ndarray) -> np.ndarray:
         if self.survival is None:
@@ -63,9 +64,14 @@ class Emulator:
         doubt = caution * variances @ np.diag(self.weights) - 2 * np.log(self.chance_of_running(points))
         return distance(means, 0, self.weights) + doubt
 
-    def log_likelihood(self, points: np.ndarray) -> np.ndarray:
-        """ABC on the emulator as its tolerance goes to zero: the density of emulated moments at the data's."""
+    def log_likelihood(self, points: np.ndarray, moments: np.ndarray | None = None) -> np.ndarray:
+        """ABC on the emulator as its tolerance goes to zero: the density of emulated moments at the data's.
+
+        Other `moments` may stand in for the data's, if they lie near.
+        """
         means, variances = self.process.predict(points)
+        if moments is not None:
+            means = means - self.scaling(moments) @ self.process.rotation
         surprise = (means**2 / (1 + variances) + np.log1p(variances)).sum(axis=1)
         return np.log(self.chance_of_running(points)) - surprise / 2
 
