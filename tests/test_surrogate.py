@@ -3,7 +3,7 @@ import pytest
 from scipy.optimize import approx_fprime
 
 import sbi_abm as sa
-from sbi_abm.inference import process
+from sbi_abm.inference.surrogate import process
 from sbi_abm.inference.surrogate.process import Process
 from sbi_abm.inference.surrogate.search import minimise
 from tests.toys import AR1

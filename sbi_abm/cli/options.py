@@ -40,9 +40,9 @@ class Reading:
     column: Annotated[
         list[str] | None, Option(help="The column or asset to read; repeat it for several, or say all.")
     ] = None
-    kind: Annotated[str | None, Option(help="price, log-return, simple-return (either also with -percent) or raw.")] = (
-        None
-    )
+    kind: Annotated[
+        str | None, Option(help="price, log-price, raw, or log-return or simple-return, with -percent or not.")
+    ] = None
     start: Annotated[str | None, Option(help="The first date to use.")] = None
     end: Annotated[str | None, Option(help="The last date to use.")] = None
     dayfirst: Annotated[bool | None, Option("--dayfirst/--monthfirst", help="Where the dates do not settle it.")] = None
