@@ -46,7 +46,7 @@ def test_a_saved_network_fits_a_series_of_another_length(fit, tmp_path, capsys):
     other = loaded.fit(OTHER[:70], without=["variance"])
     assert_near_exact(other)
     assert other.verdict.status == "consistent"
-    assert "verdict only" in other.notes[0]
+    assert "verdict only" in other.notes[-1]
     assert torch.equal(state, torch.get_rng_state())
     assert capsys.readouterr() == ("", "")
     assert loaded.fit(OTHER * 30).verdict.status == "rejected"

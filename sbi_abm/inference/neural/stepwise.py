@@ -32,6 +32,7 @@ from sbi_abm.storage import PathLike, reading, replacing, seal, under, unseal, w
 BUDGET, SMALLEST_BUDGET = 24_000, 500
 REUSE_BUDGET = 5000
 PARTICLES = 1000
+DOUBTFUL = 0.85  # coverage that a check of so few series lets through, but that a reader should hear of
 KIND = "stepwise network"
 
 
@@ -105,6 +106,7 @@ class Stepwise:
             scores = self.likelihood.sample(problem.series, prior, PARTICLES, problem.rng("stepwise draws"))
             checked = check(problem, self.likelihood, scores)
         faults = checked[~checked["finding"].isin(PASSING)]
+        lowest = float(checked["coverage_90"].min())
         if len(faults):
             named = ", ".join(
                 f"{name} ({row.finding}, 90% intervals cover {row.coverage_90:.0%})" for name, row in faults.iterrows()
@@ -114,9 +116,14 @@ class Stepwise:
                 "The network is not precise enough here, or the model has state that the past does not reveal. "
                 "Fit afresh with a larger budget= or more epochs=, or use NPE."
             )
+        elif lowest < DOUBTFUL:
+            problem.notes.append(
+                f"The check passed, but 90% intervals of {checked['coverage_90'].idxmin()} covered only {lowest:.0%} "
+                f"of {checked['series'].iloc[0]} simulated series. That may be chance, or they may be somewhat narrow."
+            )
         if not problem.used.all():
             problem.notes.append("Moments were left out of the verdict only: a stepwise fit reads the whole series.")
-        details = {"coverage_passed": faults.empty, "lowest_coverage_90": float(checked["coverage_90"].min())}
+        details = {"coverage_passed": faults.empty, "lowest_coverage_90": lowest}
         draws = problem.prior.from_normal(scores) if faults.empty else None
         return problem.finish("stepwise", draws, learnt=self, details=details, tables={"coverage": checked, **tables})
 
