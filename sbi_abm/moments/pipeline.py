@@ -112,7 +112,8 @@ class Moments:
         return np.array([name not in without for name in self.names])
 
     def only(self, names: Iterable[str]) -> "Moments":
-        return Moments([{name: self.functions[name]} if name in self.functions else name for name in names])
+        entries: dict = {name: self.functions.get(name) for name in names}
+        return Moments(entries)
 
     def plus(self, names: Iterable[str]) -> "Moments":
         """These moments, followed by those of `names` that are not yet among them."""
