@@ -30,7 +30,7 @@ _HOMES = {
     "inference.neural.training": "train",
     "inference.neural.checkpoint": "load",
     "inference.neural.sequential": "fit_sequential",
-    "inference.neural.stepwise": "fit_stepwise",
+    "inference.neural.stepwise": "fit_stepwise load_stepwise",
     "analysis.comparison": "compare",
     "analysis.recovery": "recovery_study",
     "analysis.checking": "check check_near",

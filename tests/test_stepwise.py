@@ -4,10 +4,9 @@ import torch
 from scipy.signal import lfilter
 
 import sbi_abm as sa
-from sbi_abm.inference.neural import coverage, transition
 from sbi_abm.inference.neural.network import seeded
-from sbi_abm.inference.neural.past import Past
-from sbi_abm.inference.neural.stepwise import load_stepwise
+from sbi_abm.inference.neural.stepwise import coverage, load_stepwise, transition
+from sbi_abm.inference.neural.stepwise.past import Past
 from tests.autoregression import ar, assert_near_exact, fragile
 
 TASK = sa.Task(ar, ["acf_1", "variance"], 100)

@@ -33,6 +33,10 @@ def test_the_samples_of_format_1_open_whole():
     assert fit.estimate.to_dict() == pytest.approx(expected["estimate"])
 
 
+def test_the_sample_of_a_stepwise_network_opens_with_its_stored_densities():
+    assert list(sa.load_stepwise(SAMPLES / "v1.stepwise").task.prior) == ["sigma"]
+
+
 def test_the_random_stream_is_the_one_that_stored_banks_name():
     bank = sa.Bank.load(SAMPLES / "v1.bank")
     again = sa.simulate(bank.task, len(bank), bank.seed)

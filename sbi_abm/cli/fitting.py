@@ -134,9 +134,7 @@ def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | N
     if bank:
         return sa.Bank.load(bank, **own)
     if method == "stepwise":
-        from sbi_abm.inference.neural.stepwise import load_stepwise
-
-        return load_stepwise(str(checkpoint), model=model)
+        return sa.load_stepwise(checkpoint, **own)
     return sa.load(checkpoint, **own)
 
 

@@ -26,8 +26,8 @@ class Verdict:
         failed = ", ".join(self.failed)
         return {
             "consistent": "The model can produce data with these moments.",
-            "partial": f"The model cannot reach {failed} together with the other moments. The fit uses those others, "
-            "and is the closest this model gets: its intervals are not calibrated.",
+            "partial": f"The model cannot reach {failed} together with the other moments. This fit is the closest "
+            "that the model gets: its intervals are not calibrated.",
             "rejected": f"The model cannot produce this data; out of reach: {failed}.",
             "unchecked": "Too few simulations were run to tell whether the model can produce this data.",
         }[self.status] + (f" {self.cause}" if self.cause else "")

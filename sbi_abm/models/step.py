@@ -39,7 +39,7 @@ class StepModel(Model):
                 "are added to a large level. Keep its state in gaps, logs or shares."
             )
             warnings.warn(message, lanes.SlowStepWarning, stacklevel=1)
-            return lambda *rows: self._run(double(), *rows, self.burn_in)[0]
+            return lambda theta, keys, lengths: self._run(double(), theta, keys, lengths, self.burn_in)[0]
 
         def simulate(theta: np.ndarray, keys: np.ndarray, lengths: np.ndarray) -> np.ndarray:
             paths, failed = self._run(single, theta, keys, lengths, self.burn_in)
@@ -77,7 +77,7 @@ class StepModel(Model):
                 (path,), _ = self._run(engine, theta[[row]], keys[[row]], lengths[[row]], burn_in)
                 paths[row, : len(path)] = path
         failed = []
-        for row in np.flatnonzero(~finite):
+        for row in np.flatnonzero(~finite).tolist():
             first = int(np.isfinite(paths[row, : lengths[row]]).argmin())
             if not np.isfinite(paths[row, first]):
                 paths[row, first:] = np.nan

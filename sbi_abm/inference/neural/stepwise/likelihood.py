@@ -9,9 +9,9 @@ import torch
 from scipy.spatial import KDTree
 from scipy.special import ndtr
 
-from sbi_abm.inference.neural import transition
 from sbi_abm.inference.neural.network import seeded, weights_of
-from sbi_abm.inference.neural.past import Past
+from sbi_abm.inference.neural.stepwise import transition
+from sbi_abm.inference.neural.stepwise.past import Past
 from sbi_abm.inference.tempering import temper
 from sbi_abm.storage import Arrays, under, within
 

@@ -16,11 +16,11 @@ import pandas as pd
 from sbi_abm.diagnostics.reach import Reach
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.inference.fit import Fit
-from sbi_abm.inference.neural.coverage import PASSING, check, series_to_check
-from sbi_abm.inference.neural.likelihood import Likelihood, Normal
 from sbi_abm.inference.neural.network import seeded
-from sbi_abm.inference.neural.series_problem import SeriesProblem
-from sbi_abm.inference.neural.steps import Round, learn
+from sbi_abm.inference.neural.stepwise.coverage import PASSING, check, series_to_check
+from sbi_abm.inference.neural.stepwise.likelihood import Likelihood, Normal
+from sbi_abm.inference.neural.stepwise.series_problem import SeriesProblem
+from sbi_abm.inference.neural.stepwise.steps import Round, learn
 from sbi_abm.inference.problem import usual_budget
 from sbi_abm.models.model import Model
 from sbi_abm.moments.pipeline import MomentsLike

@@ -8,12 +8,12 @@ import torch
 from scipy.special import ndtr
 
 from sbi_abm.errors import InputError
-from sbi_abm.inference.neural import transition
-from sbi_abm.inference.neural.likelihood import SURVEYED, Likelihood, Normal
 from sbi_abm.inference.neural.optimise import Examples, optimise
-from sbi_abm.inference.neural.past import Past
-from sbi_abm.inference.neural.series_problem import SeriesProblem
-from sbi_abm.inference.neural.soap import Soap
+from sbi_abm.inference.neural.stepwise import transition
+from sbi_abm.inference.neural.stepwise.likelihood import SURVEYED, Likelihood, Normal
+from sbi_abm.inference.neural.stepwise.past import Past
+from sbi_abm.inference.neural.stepwise.series_problem import SeriesProblem
+from sbi_abm.inference.neural.stepwise.soap import Soap
 from sbi_abm.progress import progress
 from sbi_abm.simulation.bank import Bank
 

@@ -10,8 +10,8 @@ from scipy.special import ndtr
 from scipy.stats import binom
 
 from sbi_abm.diagnostics.calibration import SIGNIFICANCE, coverage, fault, ranks
-from sbi_abm.inference.neural.likelihood import Likelihood, Normal
-from sbi_abm.inference.neural.series_problem import SeriesProblem
+from sbi_abm.inference.neural.stepwise.likelihood import Likelihood, Normal
+from sbi_abm.inference.neural.stepwise.series_problem import SeriesProblem
 from sbi_abm.progress import progress
 
 FEWEST_SERIES, MOST_SERIES = 50, 200
