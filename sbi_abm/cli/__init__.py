@@ -3,6 +3,8 @@
 Commands import the library only when they run, so that help is instant.
 """
 
+import atexit
+import gc
 import logging
 import sys
 import warnings
@@ -33,6 +35,9 @@ def main() -> None:
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    # Importing torch and sbi makes millions of objects that live to the end. Collecting them would cost a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="sbi-abm")
     except (InputError, OSError) as error:

@@ -97,7 +97,8 @@ class Posterior:
 
         def respond(moments: np.ndarray) -> np.ndarray:
             query = moments[None], np.array([problem.observed.length]), problem.used[None]
-            return self.draw(*query, whole_number("draws", draws), problem.seed)[0]
+            with seeded(0, threads=1):  # too little work to share, and numpy's threads are still spinning
+                return self.draw(*query, whole_number("draws", draws), problem.seed)[0]
 
         problem.notes += [note for note in self.notes if note not in problem.notes]
         fields = {
