@@ -172,7 +172,7 @@ def test_a_stored_bank_is_extended_and_never_shortened_or_replaced_unasked(store
 
 
 def test_two_runs_cannot_write_one_bank(tmp_path):
-    with bank_file.Journal(tmp_path / "a.bank", {}, False), pytest.raises(sa.InputError, match="Another run"):
+    with bank_file.locked(tmp_path / "a.bank"), pytest.raises(sa.InputError, match="Another run"):
         sa.simulate(GARCH, 10, path=tmp_path / "a.bank")
 
 

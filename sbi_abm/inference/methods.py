@@ -61,9 +61,8 @@ def shipped_for(task: Task) -> Any:
     if task.model.name not in shipped_checkpoints():
         return None
     own, usual = task.to_record(), Task(task.model.name).to_record()
-    if any(own[key] != usual[key] for key in ("built_in", "prior", "own_moments")) or set(own["moments"]) - set(
-        usual["moments"]
-    ):
+    same = all(own[key] == usual[key] for key in ("built_in", "prior", "own_moments"))
+    if not (same and set(own["moments"]) <= set(usual["moments"])):
         return None
     from sbi_abm.inference.neural.checkpoint import load
 

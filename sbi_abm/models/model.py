@@ -61,6 +61,7 @@ class Model:
     def simulator(self) -> Simulator:
         """The model as its code reads now."""
         seed_numba = cached(_seed)
+        seed_numba.compile("(int64,)")
 
         def plain(theta: np.ndarray, length: int, rng: np.random.Generator, seed: int) -> Any:
             _seed(seed)

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -134,19 +133,19 @@ def simulate(
     runner = Runner(task, n, threads, client)
     runner.require_memory(n, bank_file.row_bytes(len(task.prior), len(task.moments)))  # before any file is made
     workers = {"threads": threads, "client": runner.client}
-    header = _header(task, seed, seeding.STREAM_VERSION)
-    with nullcontext() if path is None else bank_file.Journal(path, header, overwrite) as journal:
-        if journal and journal.earlier:
-            try:
-                check_fingerprint(task, journal.earlier.fingerprint, **workers)
-            except InputError:
-                if not overwrite:
-                    raise
-                journal.earlier = None
-        earlier = journal and journal.earlier
+    if path is None:
+        fingerprint = _fingerprint(task, n, None, workers)
+        return replace(draw_bank(runner, n, seed, "bank"), fingerprint=fingerprint)
+    with bank_file.locked(path):
+        journal = bank_file.Journal(path, _header(task, seed, seeding.STREAM_VERSION), overwrite)
+        try:
+            check_fingerprint(task, journal.earlier.fingerprint if journal.earlier else None, **workers)
+        except InputError as error:
+            journal.earlier = journal.refuse(str(error))
+        earlier = journal.earlier
         fingerprint = _fingerprint(task, n, earlier.fingerprint if earlier else None, workers)
-        record = journal.begin(fingerprint) if journal else None
-        bank = draw_bank(runner, n, seed, "bank", earlier.rows if earlier else None, record)
+        with journal.recording(fingerprint, n) as record:
+            bank = draw_bank(runner, n, seed, "bank", earlier.rows if earlier else None, record)
     return replace(bank, fingerprint=fingerprint)
 
 

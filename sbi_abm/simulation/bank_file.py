@@ -2,11 +2,11 @@
 
 import json
 import os
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -25,11 +25,9 @@ class Contents:
     rows: Arrays
     end: int = 0  # the offset at which the last whole chunk ends
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
         return len(self.rows["lengths"])
-
-    def __bool__(self) -> bool:
-        return True
 
 
 def row_bytes(parameters: int, moments: int) -> int:
@@ -47,7 +45,7 @@ def empty_rows(n: int, parameters: int, moments: int) -> Arrays:
 def save(path: PathLike, contents: Contents) -> None:
     with replacing(path) as file:
         _write_open_ended(file, contents)
-        _write(file, {"rows": len(contents)}, {})
+        _write(file, {"rows": contents.count}, {})
 
 
 def load(path: PathLike) -> Contents:
@@ -57,103 +55,94 @@ def load(path: PathLike) -> Contents:
         return _read(file, whole=True)
 
 
-class Journal(ExitStack):
-    """Appends chunks to PATH.partial, which takes the place of PATH once it is whole."""
+class Journal:
+    """Appends chunks to PATH.partial, which takes the place of PATH once it is whole. Use it within `locked`.
+
+    `earlier` is the most that is already there of this bank. To overwrite is to ignore any other, and a finished one.
+    """
 
     def __init__(self, path: PathLike, header: dict, overwrite: bool) -> None:
-        super().__init__()
-        self.path, self.header, self.overwrite = writable(path), header, overwrite
-
-    def __enter__(self) -> "Journal":
-        with ExitStack() as stack:
-            lock = self.path.with_name(f".{self.path.name}.lock")
-            try:
-                stack.enter_context(FileLock(lock, timeout=0))
-            except Timeout as error:
-                raise InputError(
-                    f"Another run is writing {self.path.name!r}. Wait for it, or choose another name."
-                ) from error
-            stack.callback(lock.unlink, missing_ok=True)
-            finished, self._unfinished = self._find(self.path, True), self._find(_partial(self.path), False)
-            self.earlier = max(filter(None, (finished, self._unfinished)), key=len, default=None)
-            self.push(stack.pop_all())
-        return self
+        self.path, self.header, self.overwrite = writable(path), json.loads(json.dumps(header)), overwrite
+        finished = None if overwrite else self._find(self.path, whole=True)
+        self._unfinished = self._find(_partial(self.path), whole=False)
+        self.earlier = max(filter(None, (finished, self._unfinished)), key=lambda found: found.count, default=None)
 
     def _find(self, path: Path, whole: bool) -> Contents | None:
-        """To overwrite is to ignore any other bank, but an unfinished run of this one is still resumed."""
-        if not path.exists() or (whole and self.overwrite):
+        if not path.exists():
             return None
-        with suppress(*([InputError] if self.overwrite else [])):
-            return self._matching(path, whole)
-        return None
-
-    def _matching(self, path: Path, whole: bool) -> Contents | None:
-        advice = "Choose another name, or replace it with overwrite=True (--force)."
         try:
             with reading("bank", path) as file:
                 found = _read(file, whole)
         except InputError as error:
-            if not whole and MAGIC.startswith(path.read_bytes()[: len(MAGIC)]):
-                return None  # a crash cut off the head, so there are no rows to lose
-            raise InputError(f"{error} {advice}") from error
-        ours = json.loads(json.dumps(self.header))
+            cut_off_in_its_head = not whole and MAGIC.startswith(path.read_bytes()[: len(MAGIC)])
+            return None if cut_off_in_its_head else self.refuse(str(error))
         stored, wanted = (
-            header["task"] | {key: header[key] for key in ("seed", "stream")} for header in (found.header, ours)
+            one["task"] | {key: one[key] for key in ("seed", "stream")} for one in (found.header, self.header)
         )
-        if differing := [key for key in wanted if stored[key] != wanted[key]]:
-            raise InputError(f"{path.name!r} holds a different bank (other {', '.join(differing)}). {advice}")
-        return found
+        if found.count and (differing := [key for key in wanted if stored[key] != wanted[key]]):
+            return self.refuse(f"{path.name!r} holds a different bank (other {', '.join(differing)}).")
+        return found if found.count else None
 
-    def begin(self, fingerprint: np.ndarray | None) -> Callable[[Arrays], None]:
-        """The function that records a chunk."""
-        file: Any = None
-        count = len(self.earlier) if self.earlier else 0
+    def refuse(self, reason: str) -> Any:
+        """Raises, unless what is there may be overwritten; then nothing of it is kept, and this returns None."""
+        if not self.overwrite:
+            raise InputError(f"{reason} Choose another name, or replace it with overwrite=True (--force).")
 
-        def open_partial() -> None:
-            nonlocal file
-            resumed = self.earlier is not None and self.earlier is self._unfinished
-            file = self.enter_context(_partial(self.path).open("r+b" if resumed else "wb"))
-            if self.earlier and resumed:
-                file.truncate(file.seek(self.earlier.end))
-            else:
-                rows = self.earlier.rows if self.earlier else empty_rows(0, 0, 0)
-                _write_open_ended(file, Contents(self.header, fingerprint, rows))
-            self.push(finish)
+    @contextmanager
+    def recording(self, fingerprint: np.ndarray, rows: int) -> Iterator[Callable[[Arrays], None] | None]:
+        """The function that records a chunk, or None where a finished bank already holds `rows`."""
+        earlier = self.earlier or Contents(self.header, None, empty_rows(0, 0, 0))
+        resumed, count = earlier is self._unfinished, earlier.count
+        if count >= rows and not resumed:
+            yield None
+            return
 
         def record(chunk: Arrays) -> None:
             nonlocal count
-            if file is None:
-                open_partial()
             _write(file, {"start": count}, chunk)
             file.flush()
             count += len(chunk["lengths"])
 
-        def finish(failure: Any, *_: Any) -> None:
-            if failure is None:
-                _write(file, {"rows": count}, {})
-                file.flush()
-                os.fsync(file.fileno())
-                file.close()
-                os.replace(_partial(self.path), self.path)
+        with _partial(self.path).open("r+b" if resumed else "wb") as file:
+            if resumed:
+                file.truncate(file.seek(earlier.end))
+            else:
+                _write_open_ended(file, Contents(self.header, fingerprint, earlier.rows))
+            yield record
+            _write(file, {"rows": count}, {})
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(_partial(self.path), self.path)
 
-        if self.earlier is None or self.earlier is self._unfinished:
-            open_partial()
-        return record
+
+@contextmanager
+def locked(path: PathLike) -> Iterator[None]:
+    target = writable(path)
+    lock = FileLock(target.with_name(f".{target.name}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"Another run is writing {target.name!r}. Wait for it, or choose another name.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+        Path(lock.lock_file).unlink(missing_ok=True)
 
 
 def _partial(path: PathLike) -> Path:
     return Path(f"{os.fspath(path)}.partial")
 
 
-def _write(file: BinaryIO, header: dict, arrays: Arrays) -> None:
+def _write(file: IO[bytes], header: dict, arrays: Arrays) -> None:
     record = seal("bank", header, arrays)
     file.write(len(record).to_bytes(8, "little") + record)
 
 
-def _write_open_ended(file: BinaryIO, contents: Contents) -> None:
+def _write_open_ended(file: IO[bytes], contents: Contents) -> None:
     file.write(MAGIC)
     _write(file, contents.header, {} if contents.fingerprint is None else {"fingerprint": contents.fingerprint})
-    for start in range(0, len(contents), CHUNK_ROWS):
+    for start in range(0, contents.count, CHUNK_ROWS):
         _write(file, {"start": start}, {name: rows[start : start + CHUNK_ROWS] for name, rows in contents.rows.items()})
 
 

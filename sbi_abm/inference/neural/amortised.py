@@ -42,18 +42,17 @@ def fit_npe(
     if problem.rejected:
         return problem.finish("npe")
 
-    rows = len(pilot) + problem.left
-    started = time.perf_counter()
-    pilot = draw_bank(runner, timed := min(rows, 2 * len(pilot)), seed, "explore", (earlier := pilot).arrays())
-    seconds = (time.perf_counter() - started) * (rows - timed) / max(1, timed - len(earlier))
+    rows, started = len(pilot) + problem.left, time.perf_counter()
+    timed = draw_bank(runner, min(rows, 2 * len(pilot)), seed, "explore", pilot.arrays())  # now that all is compiled
+    seconds = (time.perf_counter() - started) * (rows - len(timed)) / max(1, len(timed) - len(pilot))
     seconds += max(5, rows * usual_epochs(rows) / ROWS_A_SECOND)
     logging.getLogger("sbi_abm").info(
         "The first %s paths do not rule the data out. Simulating the rest of %s and training will take about %s.",
-        f"{len(earlier):,}",
+        f"{len(pilot):,}",
         f"{rows:,}",
         f"{np.ceil(seconds / 5) * 5:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
     )
-    bank = replace(draw_bank(runner, rows, seed, "explore", pilot.arrays()), fingerprint=fingerprint)
+    bank = replace(draw_bank(runner, rows, seed, "explore", timed.arrays()), fingerprint=fingerprint)
     posterior = train(bank, seed, **training)
     problem.notes.clear()  # the whole bank now says better what the first one said
     problem.strict |= not posterior.masking

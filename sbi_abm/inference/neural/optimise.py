@@ -30,7 +30,7 @@ class Examples:
 
 def usual_epochs(rows: int) -> int:
     """A small bank needs many passes for enough steps; a large one needs few."""
-    return int(np.clip(12 * (100_000 / rows) ** 0.35, 4, 60))
+    return int(np.clip(15 * (100_000 / rows) ** 0.275, 4, 60))
 
 
 def _adam(parameters: list, rate: float) -> torch.optim.Optimizer:

@@ -26,7 +26,7 @@ from sbi_abm.simulation.runner import require_memory
 from sbi_abm.simulation.task import Task
 from sbi_abm.storage import PathLike
 
-BATCH = 4096  # draws in one pass through the network: few enough to stay in cache
+BATCH = 8192  # draws in one pass through the network: few enough to stay in cache
 LARGEST_FEATURE = 10.0
 
 
