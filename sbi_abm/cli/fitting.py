@@ -115,13 +115,14 @@ def fit(
     if save and learnt is not None:  # first, so that nothing that follows can lose the training
         learnt.save(save)
         note(f"Wrote {save}.")
-    if isinstance(result, sa.Fit):
-        result = result.reweight(narrower) if narrower and len(result.draws) else result
-        _print_one(result, level, style)
-    else:
+    if narrower and len(result.draws):
+        result = result.reweight(narrower)
+    shared.write_report(result, report)  # before printing, which a closed pipe would cut short
+    if not isinstance(result, sa.Fit):
         _print_many(result, task, style)
-    shared.write_report(result, report)
-    if isinstance(result, sa.Fit) and result.verdict.status == "rejected":
+        return
+    _print_one(result, level, style)
+    if result.verdict.status == "rejected":
         raise Exit(3)
 
 

@@ -111,7 +111,7 @@ def compare(
         figures = table.filter(regex="^(distance|gap_to_)").to_dict("index")
         shared.print_json([fit.to_dict() | figures[method] for method, fit in fits.items()])
     else:
-        say(f"Verdict: {next(iter(fits.values())).verdict}", "bold")
+        say(f"Verdict: {options.get('verdict', fit.verdict)}", "bold")
         show_comparison(table, list(task.prior))
     shared.write_report(fits, report)
 
