@@ -18,7 +18,7 @@ from sbi_abm.diagnostics.reach import FEWEST_ROWS
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.errors import InputError
 from sbi_abm.inference import tables
-from sbi_abm.inference.problem import Problem, as_task, usual_budget
+from sbi_abm.inference.problem import Problem, usual_budget
 from sbi_abm.models.registry import BUILT_IN
 from sbi_abm.moments.observed import Observed, length_of
 from sbi_abm.moments.pipeline import MomentsLike
@@ -26,7 +26,7 @@ from sbi_abm.moments.scaling import Scaling
 from sbi_abm.progress import progress
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import draw_bank
-from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.task import Task, as_task
 
 CLASSIFIERS = 5  # each sees its own bootstrap sample, and their spread is the Monte Carlo error
 STEPS = 1500

@@ -7,11 +7,10 @@ import pandas as pd
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.inference import methods as registry
-from sbi_abm.inference.problem import as_task
 from sbi_abm.models.model import Model
 from sbi_abm.progress import progress
 from sbi_abm.simulation import seeding
-from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.task import Task, as_task
 
 
 def recovery_study(

@@ -9,10 +9,9 @@ from typing import Any
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.errors import unknown
 from sbi_abm.inference.fit import Fit
-from sbi_abm.inference.problem import as_task
 from sbi_abm.inference.shipped import shipped_checkpoints
 from sbi_abm.models.model import Model
-from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.task import Task, as_task
 
 # Modules by name, so that a method without a network never loads torch.
 METHODS = {

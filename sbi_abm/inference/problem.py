@@ -25,15 +25,11 @@ from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank, draw_bank
 from sbi_abm.simulation.fingerprint import POINTS, check_noisy, take_fingerprint
 from sbi_abm.simulation.runner import Runner
-from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.task import Task, as_task
 
 DRAWS = 4000
 DRIVING_SHIFT = 0.75  # posterior standard deviations
 _reaches: WeakKeyDictionary[Bank, Reach] = WeakKeyDictionary()  # one bank often serves many series
-
-
-def as_task(task: Task | Model | str) -> Task:
-    return task if isinstance(task, Task) else Task(task)
 
 
 def usual_budget(task: Task | Model | str, for_a_step_model: int) -> int:

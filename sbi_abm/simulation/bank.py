@@ -16,7 +16,7 @@ from sbi_abm.progress import progress
 from sbi_abm.simulation import bank_file, seeding
 from sbi_abm.simulation.fingerprint import check_fingerprint, take_fingerprint, usual_repeats
 from sbi_abm.simulation.runner import Runner
-from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.task import Task, as_task
 from sbi_abm.storage import Arrays, PathLike
 
 CHUNK_SECONDS = 3.0  # about the most work that a crash can lose
@@ -128,7 +128,7 @@ def simulate(
 
     With `path` it is written as it is made, and the same call resumes or extends what it finds there.
     """
-    task = task if isinstance(task, Task) else Task(task)
+    task = as_task(task)
     n, seed = whole_number("n", n), whole_number("seed", seed, 0)
     runner = Runner(task, n, threads, client)
     runner.require_memory(n, bank_file.row_bytes(len(task.prior), len(task.moments)))  # before any file is made

@@ -40,9 +40,11 @@ def check_fingerprint(task: Task, stored: np.ndarray | None, **workers: Any) -> 
     if stored is None or not task.can_simulate:
         return
     old = stored[:MOST_REPEATS].astype(float)
-    if np.allclose(take_fingerprint(task, len(old), **workers), old, rtol=1e-4, atol=1e-4 * _size(old), equal_nan=True):
+    new = take_fingerprint(task, len(old), **workers)
+    if np.allclose(new, old, rtol=1e-4, atol=1e-4 * _size(old), equal_nan=True):
         return
-    moved = _moved(old, take_fingerprint(task, **workers).astype(float))
+    new = new if len(new) == MOST_REPEATS else take_fingerprint(task, **workers)
+    moved = _moved(old, new.astype(float))
     if moved.any():
         raise InputError(
             f"The model {task.model.name!r} has changed since these simulations were made: it now gives other values "

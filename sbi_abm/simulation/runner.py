@@ -93,7 +93,8 @@ class Runner:
         holds_the_gil = not self.task.model.is_compiled or bool(moments and moments.functions)
         while holds_the_gil and self.client is None and len(order) and not self._processes_pay(len(order)):
             piece, order = np.split(order, [max(1, self._rows_here)])
-            Moments("mean").compute(np.ones((1, 2)))  # loading compiled code is no part of the model's pace
+            if not self._rows_here:  # loading compiled code is no part of the model's pace
+                Moments("mean").compute(np.ones((1, 2)))
             simulator, started = self._simulator, time.perf_counter()
             values = _evaluate(simulator, moments, _take(rows, piece))
             self._seconds_here += time.perf_counter() - started

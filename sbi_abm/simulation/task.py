@@ -157,6 +157,10 @@ class Task:
         return not any(isinstance(function, task_record.Absent) for function in functions)
 
 
+def as_task(task: Task | Model | str) -> Task:
+    return task if isinstance(task, Task) else Task(task)
+
+
 def _length_range(length: Length) -> tuple[int, int]:
     bounds = [whole_number("length", one, 2) for one in (length if isinstance(length, tuple | list) else [length] * 2)]
     if len(bounds) != 2 or bounds[0] > bounds[1]:

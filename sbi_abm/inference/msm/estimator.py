@@ -13,11 +13,11 @@ from sbi_abm.inference.distance import distance, evaluate, inverse, root, weight
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.msm import errors
 from sbi_abm.inference.msm.search import WIDEST_STEP, Descents, Surface, cost, descend
-from sbi_abm.inference.problem import DRAWS, Problem, as_task, usual_budget
+from sbi_abm.inference.problem import DRAWS, Problem, usual_budget
 from sbi_abm.models.model import Model
 from sbi_abm.moments.covariance import bootstrap, covariance
 from sbi_abm.moments.series import as_numbers
-from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.task import Task, as_task
 
 WEIGHTS = ("efficient", "bootstrap", "diagonal", "identity")
 SEARCH_ITERATIONS, POLISH_ITERATIONS, FINALISTS = 8, 5, 3

@@ -50,6 +50,7 @@ def train(
         raise unknown("trainer", trainer, TRAINERS)
     started, task, where = time.perf_counter(), bank.task, find_device(device)
     epochs = None if epochs is None else whole_number("epochs", epochs)
+    members = whole_number("members", members)
     notes = describe_failures(bank.theta.to_numpy(), bank.failed, task.prior)
     rows = np.flatnonzero(~bank.failed)
     if len(rows) < FEWEST_ROWS:
@@ -73,7 +74,7 @@ def train(
         estimator or Architecture.usual_estimator(len(task.prior)), len(task.prior), inputs, width
     )
 
-    require_memory(1000 * width**2 * whole_number("members", members), "Networks this wide, in training,")
+    require_memory(1000 * width**2 * members, "Networks this wide, in training,")
     networks = []
     for member in range(members):
         # A network this small gains little from more threads, and on a shared machine loses much.

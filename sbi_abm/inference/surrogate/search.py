@@ -13,13 +13,13 @@ from scipy.stats import chi2
 from sbi_abm.inference import predictive
 from sbi_abm.inference.distance import evaluate, inverse
 from sbi_abm.inference.fit import Fit
-from sbi_abm.inference.problem import Problem, as_task
+from sbi_abm.inference.problem import Problem
 from sbi_abm.inference.surrogate.emulator import MOST_ROWS, Emulator
 from sbi_abm.inference.tempering import temper
 from sbi_abm.models.model import Model
 from sbi_abm.moments.covariance import covariance
 from sbi_abm.progress import progress
-from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.task import Task, as_task
 
 # Each batch is drawn from the emulator's posterior and pulled this far towards its minimiser: the first rounds learn
 # the whole valley, and the last ones repeat its lowest point, which pins the moments there and measures their noise.
