@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import sbi_abm as sa
-from sbi_abm.simulation import bank_file, runner
+from sbi_abm.files import bank_file
+from sbi_abm.simulation import runner
 from tests.toys import AR1, ar1
 
 

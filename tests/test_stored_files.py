@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sbi_abm as sa
-from sbi_abm import storage
+from sbi_abm.files import sealed
 
 SAMPLES = Path(__file__).parent / "formats"  # never rewritten: later releases must open these very files
 OPEN = {"v1.safetensors": sa.load, "v1.bank": sa.Bank.load, "v1.fit": sa.Fit.load}
@@ -75,9 +75,9 @@ def test_a_foreign_file_gets_a_plain_error(name, tmp_path):
 
 
 def resealed(tmp_path, edit):
-    header, arrays = storage.unseal("checkpoint", (SAMPLES / "v1.safetensors").read_bytes())
+    header, arrays = sealed.unseal("checkpoint", (SAMPLES / "v1.safetensors").read_bytes())
     edit(header, arrays)
-    (tmp_path / "edited").write_bytes(storage.seal("checkpoint", header, arrays))
+    (tmp_path / "edited").write_bytes(sealed.seal("checkpoint", header, arrays))
     return tmp_path / "edited"
 
 

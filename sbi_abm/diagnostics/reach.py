@@ -11,9 +11,9 @@ import numpy as np
 
 from sbi_abm.diagnostics.mixture import Mixture
 from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.files.sealed import Arrays, under, within
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.moments.scaling import Scaling
-from sbi_abm.storage import Arrays, under, within
 
 LEVEL = 0.005  # of the joint test
 TAIL = 1e-4  # the chance of a simulated moment beyond either end of its range

@@ -11,6 +11,7 @@ import pandas as pd
 from sbi_abm.diagnostics import identifiability
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.errors import InputError, check_level
+from sbi_abm.files.sealed import PathLike
 from sbi_abm.inference import fit_file, predictive, tables
 from sbi_abm.models.model import Model
 from sbi_abm.models.priors import Marginal
@@ -19,7 +20,6 @@ from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
-from sbi_abm.storage import PathLike
 
 FEWEST_EFFECTIVE_DRAWS = 50
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.files.sealed import PathLike, reading, replacing, seal, unseal
 from sbi_abm.inference.tables import plain
 from sbi_abm.moments.observed import Observed
 from sbi_abm.simulation.task import Task
-from sbi_abm.storage import PathLike, reading, replacing, seal, unseal
 
 if TYPE_CHECKING:
     from sbi_abm.inference.fit import Fit

@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError, whole_number
+from sbi_abm.files import bank_file
+from sbi_abm.files.sealed import Arrays, PathLike
 from sbi_abm.models.model import Model
 from sbi_abm.moments.pipeline import MomentsLike, as_table
 from sbi_abm.moments.series import as_numbers
 from sbi_abm.progress import progress
-from sbi_abm.simulation import bank_file, seeding
+from sbi_abm.simulation import seeding
 from sbi_abm.simulation.fingerprint import check_fingerprint, take_fingerprint, usual_repeats
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task, as_task
-from sbi_abm.storage import Arrays, PathLike
 
 CHUNK_SECONDS = 3.0  # about the most work that a crash can lose
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from sbi_abm.diagnostics.reach import Reach
 from sbi_abm.errors import InputError
+from sbi_abm.files.sealed import PathLike, reading, replacing, seal, under, unseal, within
 from sbi_abm.inference.neural.network import Architecture, weights_of
 from sbi_abm.inference.neural.posterior import Posterior
 from sbi_abm.inference.shipped import shipped_checkpoints
@@ -14,7 +15,6 @@ from sbi_abm.models.model import Model
 from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.simulation.fingerprint import check_fingerprint
 from sbi_abm.simulation.task import Task
-from sbi_abm.storage import PathLike, reading, replacing, seal, under, unseal, within
 
 
 def save(posterior: Posterior, path: PathLike) -> None:

@@ -11,8 +11,8 @@ from sbi import neural_nets
 from torch import Tensor, nn
 
 from sbi_abm.errors import InputError, unknown, whole_number
+from sbi_abm.files.sealed import Arrays
 from sbi_abm.inference.neural.couplings import CouplingFlow
-from sbi_abm.storage import Arrays
 
 ESTIMATORS = ("zuko_nice", "zuko_maf", "zuko_nsf", "maf", "nsf", "mdn")
 

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from sbi_abm.diagnostics.reach import Reach
 from sbi_abm.errors import InputError, whole_number
+from sbi_abm.files.sealed import PathLike
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.neural.network import Architecture, seeded
 from sbi_abm.inference.problem import DRAWS, Problem, check_length_served
@@ -24,7 +25,6 @@ from sbi_abm.moments.scaling import Scaling
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import require_memory
 from sbi_abm.simulation.task import Task
-from sbi_abm.storage import PathLike
 
 BATCH = 8192  # draws in one pass through the network: few enough to stay in cache
 LARGEST_FEATURE = 10.0

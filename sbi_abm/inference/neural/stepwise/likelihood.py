@@ -9,11 +9,11 @@ import torch
 from scipy.spatial import KDTree
 from scipy.special import ndtr
 
+from sbi_abm.files.sealed import Arrays, under, within
 from sbi_abm.inference.neural.network import seeded, weights_of
 from sbi_abm.inference.neural.stepwise import transition
 from sbi_abm.inference.neural.stepwise.past import Past
 from sbi_abm.inference.tempering import temper
-from sbi_abm.storage import Arrays, under, within
 
 MOVES = 6
 SURVEYED, NEIGHBOURS = 4000, 12  # simulations that tell where paths fail: in all, and around any one theta

@@ -15,6 +15,7 @@ import pandas as pd
 
 from sbi_abm.diagnostics.reach import Reach
 from sbi_abm.errors import InputError, whole_number
+from sbi_abm.files.sealed import PathLike, reading, replacing, seal, under, unseal, within
 from sbi_abm.inference.fit import Fit
 from sbi_abm.inference.neural.network import seeded
 from sbi_abm.inference.neural.stepwise.coverage import PASSING, check, series_to_check
@@ -27,7 +28,6 @@ from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.fingerprint import check_fingerprint, take_fingerprint
 from sbi_abm.simulation.task import Task
-from sbi_abm.storage import PathLike, reading, replacing, seal, under, unseal, within
 
 BUDGET, SMALLEST_BUDGET = 24_000, 500
 REUSE_BUDGET = 5000

@@ -12,7 +12,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from sbi_abm.errors import InputError
-from sbi_abm.storage import DAMAGE, Arrays, PathLike, reading, replacing, seal, unseal, writable
+from sbi_abm.files.sealed import DAMAGE, Arrays, PathLike, reading, replacing, seal, unseal, writable
 
 MAGIC = b"SBIABMBK"
 CHUNK_ROWS = 65_536
