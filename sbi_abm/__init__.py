@@ -11,7 +11,7 @@ _HOMES = {
     "errors": "InputError ModelError",
     "kernels": "exp log tanh jit random_key uniform_pair normal_pair",
     "kernels.lanes": "SlowStepWarning",
-    "models.priors": "Uniform LogUniform TruncatedNormal Share",
+    "models.priors": "Uniform LogUniform TruncatedNormal Share Integer as_marginal",
     "models.model": "Model model",
     "models.step": "step_model",
     "moments.observed": "Observed",

@@ -1,17 +1,19 @@
 """Priors. Each maps the unit interval onto its parameter, which is how every method samples and transforms it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import KW_ONLY, asdict, dataclass
-from math import isfinite, lgamma, log
+from dataclasses import KW_ONLY, asdict, dataclass, replace
+from math import ceil, floor, isfinite, lgamma, log
 from numbers import Real
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from sbi_abm.errors import InputError
+from sbi_abm.models import scipy_laws
 
 EDGE = 1e-7  # a value on its bound would have an infinite normal score
+FARTHEST = 1e-14  # the least chance of a tail at which all of scipy's quantiles are finite
 
 
 class Marginal:
@@ -21,6 +23,7 @@ class Marginal:
     high: float
     default: float | None
     meaning: str
+    discrete: ClassVar[bool] = False
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         raise NotImplementedError
@@ -32,9 +35,13 @@ class Marginal:
         """Within the bounds."""
         raise NotImplementedError
 
+    def cut(self, low: float, high: float) -> Self:
+        """This prior, given that the value lies in low..high."""
+        return replace(self, low=max(low, self.low), high=min(high, self.high))  # type: ignore[type-var]
+
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name != "meaning" and value is not None:
+            if name not in ("meaning", "name", "arguments") and not (name == "default" and value is None):
                 if not isinstance(value, Real) or value != value:
                     raise InputError(f"{type(self).__name__} needs a number for {name}, but got {value!r}.")
                 object.__setattr__(self, name, float(value))
@@ -136,20 +143,145 @@ class Share(Uniform):
         return f"share, together at most {self.high:g}"
 
 
-KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Uniform, LogUniform, TruncatedNormal, Share)}
+@dataclass(frozen=True)
+class Integer(Marginal):
+    """Each whole number from low to high, both included, is equally likely. Each has a cell of the unit interval."""
+
+    low: int
+    high: int
+    _: KW_ONLY
+    default: float | None = None
+    meaning: str = ""
+    discrete: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in ("low", "high"):
+            if (bound := getattr(self, name)) % 1 != 0:
+                raise InputError(f"Integer needs a whole number for {name}, but got {bound:g}.")
+            object.__setattr__(self, name, int(bound))
+
+    @property
+    def count(self) -> int:
+        return self.high - self.low + 1
+
+    def from_unit(self, unit: np.ndarray) -> np.ndarray:
+        return np.minimum(self.low + np.floor(unit * self.count), self.high)
+
+    def to_unit(self, value: np.ndarray) -> np.ndarray:
+        return (value - self.low + 0.5) / self.count
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        """The log of a probability, which is zero between whole numbers."""
+        return np.where(value == np.rint(value), -log(self.count), -np.inf)
+
+    def cut(self, low: float, high: float) -> Self:
+        """A range that holds a single value keeps a neighbour too, since a prior needs two."""
+        first = min(ceil(max(low, self.low)), self.high - 1)
+        last = max(floor(min(high, self.high)), first + 1)
+        return replace(self, low=first, high=last)
+
+    def __str__(self) -> str:
+        return f"integer {self.low:.15g}..{self.high:.15g}"
+
+
+@dataclass(frozen=True)
+class Scipy(Marginal):
+    """A continuous distribution of scipy.stats, cut to low..high. `arguments` are its shapes, then loc and scale."""
+
+    name: str
+    arguments: tuple[float, ...]
+    low: float = -np.inf
+    high: float = np.inf
+    _: KW_ONLY
+    default: float | None = None
+    meaning: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "arguments", tuple(map(float, self.arguments)))
+        object.__setattr__(self, "low", max(self.low, self._law.support[0]))
+        object.__setattr__(self, "high", min(self.high, self._law.support[1]))
+        super().__post_init__()
+        if self._kept()[1] <= 0:
+            raise InputError(f"The prior {self} has no mass between its bounds. Widen them.")
+
+    @property
+    def _law(self) -> scipy_laws.Law:
+        return scipy_laws.law(self.name, self.arguments)
+
+    def _kept(self) -> tuple[float, float]:
+        """The chance that the uncut distribution falls below the bounds, and between them."""
+        below = 0.0 if self.low == self._law.support[0] else float(self._law.cdf(np.array(self.low)))
+        up_to = 1.0 if self.high == self._law.support[1] else float(self._law.cdf(np.array(self.high)))
+        return below, up_to - below
+
+    def _off_the_ends(self, value: np.ndarray) -> np.ndarray:
+        """Rounding can put a value on an end of the support, where the density may be zero or infinite."""
+        ends = np.clip(self._law.support, -1e300, 1e300)
+        margins = 1e-300 + 1e-15 * (abs(ends) + abs(self.arguments[-2]))
+        return np.clip(value, ends[0] + margins[0], ends[1] - margins[1])
+
+    def from_unit(self, unit: np.ndarray) -> np.ndarray:
+        below, between = self._kept()
+        return self._off_the_ends(self._law.quantile(np.clip(below + unit * between, FARTHEST, 1 - FARTHEST)))
+
+    def to_unit(self, value: np.ndarray) -> np.ndarray:
+        below, between = self._kept()
+        return (self._law.cdf(value) - below) / between
+
+    def log_density(self, value: np.ndarray) -> np.ndarray:
+        return self._law.log_density(self._off_the_ends(value)) - log(self._kept()[1])
+
+    def __str__(self) -> str:
+        *shapes, loc, scale = self.arguments
+        shown = [f"{shape:g}" for shape in shapes]
+        if not shapes or (loc, scale) != (0, 1):
+            shown += [f"loc={loc:g}", f"scale={scale:g}"]
+        cut = "" if (self.low, self.high) == self._law.support else f" on {self.low:g}..{self.high:g}"
+        return f"{self.name}({', '.join(shown)}){cut}"
+
+
+KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Uniform, LogUniform, TruncatedNormal, Share, Integer, Scipy)}
+
+
+def as_marginal(prior: object, *, default: float | None = None, meaning: str = "") -> Marginal:
+    """The prior of one parameter, from one of ours or from a frozen continuous distribution of scipy.stats.
+
+    Args:
+        prior: For example `sa.Uniform(0, 1)` or `scipy.stats.beta(2, 2)`.
+        default: The value that `task.paths` takes when given none.
+        meaning: A few words for tables.
+
+    Returns:
+        A marginal, whose `cut(low, high)` bounds it.
+    """
+    if scipy_laws.is_from_scipy(prior):
+        prior = Scipy(*scipy_laws.describe(prior))
+    if not isinstance(prior, Marginal):
+        raise InputError(
+            "Expected sa.Uniform, LogUniform, TruncatedNormal, Share, Integer or a frozen scipy.stats distribution, "
+            f"but got {prior!r}."
+        )
+    if default is None and not meaning:
+        return prior
+    default = prior.default if default is None else default
+    return replace(prior, default=default, meaning=meaning or prior.meaning)  # type: ignore[type-var]
 
 
 class Prior(Mapping[str, Marginal]):
     """The joint prior, by parameter name. Arrays have the parameters on their last axis."""
 
-    def __init__(self, marginals: Mapping[str, Marginal]) -> None:
+    def __init__(self, marginals: Mapping[str, object]) -> None:
+        self._marginals: dict[str, Marginal] = {}
         for name, marginal in marginals.items():
-            if not isinstance(marginal, Marginal):
-                raise InputError(f"The prior of {name!r} must be one of {', '.join(KINDS)}, but it is {marginal!r}.")
-        self._marginals = dict(marginals)
+            try:
+                self._marginals[name] = as_marginal(marginal)
+            except InputError as error:
+                raise InputError(f"The prior of {name!r} cannot be used. {error}") from None
+        self.discrete = np.array([marginal.discrete for marginal in self.values()], bool)
         self._shares = [i for i, marginal in enumerate(self.values()) if isinstance(marginal, Share)]
-        self.low = np.array([marginal.low for marginal in self.values()])
-        self.high = np.array([marginal.high for marginal in self.values()])
+        self.low = np.array([marginal.low for marginal in self.values()], float)
+        self.high = np.array([marginal.high for marginal in self.values()], float)
         if len(set(self.high[self._shares])) > 1 or self.low[self._shares].any():
             raise InputError("All Share priors of a model start at zero and have the same high: their largest sum.")
 
@@ -176,8 +308,17 @@ class Prior(Mapping[str, Marginal]):
             left = left - unit[..., i]
         return np.clip(self._each("from_unit", unit), self.low, self.high)
 
-    def to_unit(self, theta: np.ndarray) -> np.ndarray:
-        unit, left = self._each("to_unit", np.clip(np.asarray(theta, float), self.low, self.high)), 1.0
+    def to_unit(self, theta: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The inverse of `from_unit`.
+
+        An integer goes to the middle of its cell. With `rng` it goes anywhere in it, so that draws from the prior are
+        uniform on the cube, as training, regression and ranks need.
+        """
+        theta = np.clip(np.asarray(theta, float), self.low, self.high)
+        if rng is not None and self.discrete.any():
+            theta[..., self.discrete] += rng.uniform(-0.5, 0.5, theta[..., self.discrete].shape)
+        unit = self._each("to_unit", theta).clip(0, 1)
+        left = 1.0
         for rank, i in enumerate(self._shares):
             taken, left = np.minimum(unit[..., i] / left, 1), np.maximum(left - unit[..., i], 1e-300)
             unit[..., i] = 1 - (1 - taken) ** (len(self._shares) - rank)
@@ -187,10 +328,12 @@ class Prior(Mapping[str, Marginal]):
         """Standard normal scores become draws from the prior, so that no score falls outside it."""
         return self.from_unit(ndtr(np.asarray(scores, float)))
 
-    def to_normal(self, theta: np.ndarray) -> np.ndarray:
-        return ndtri(np.clip(self.to_unit(theta), EDGE, 1 - EDGE))
+    def to_normal(self, theta: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The inverse of `from_normal`, with `rng` as in `to_unit`."""
+        return ndtri(np.clip(self.to_unit(theta, rng), EDGE, 1 - EDGE))
 
     def log_prob(self, theta: np.ndarray) -> np.ndarray:
+        """The log density of the continuous parameters plus the log probability of the integers."""
         theta = np.asarray(theta, float)
         inside = ((self.low <= theta) & (theta <= self.high)).all(axis=-1)
         inside &= (theta[..., self._shares] / self.high[self._shares]).sum(axis=-1) <= 1 + 1e-12

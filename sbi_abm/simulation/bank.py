@@ -209,7 +209,8 @@ def _check_drawn_from_prior(task: Task, theta: np.ndarray) -> None:
     if outside := np.sum(~np.isfinite(task.prior.log_prob(theta))):
         raise InputError(f"{outside:,} rows of theta lie outside the prior. Give the task the prior they came from.")
     ranks = np.linspace(0, 1, len(theta))[:, None]
-    gaps = abs(np.sort(task.prior.to_unit(theta), axis=0) - ranks).max(axis=0)
+    unit = task.prior.to_unit(theta, seeding.generator(0, "cells of integers"))
+    gaps = abs(np.sort(unit, axis=0) - ranks).max(axis=0)
     if gaps.max() > 0.02 + 2.7 / np.sqrt(len(theta)):  # Kolmogorov's bound at one in a million
         name = list(task.prior)[gaps.argmax()]
         raise InputError(

@@ -66,7 +66,7 @@ class Region:
         """The priors that the box leaves. Shares depend on each other, so theirs stay whole."""
         marginals: Any = prior.items()
         return {
-            name: replace(one, low=float(low), high=float(high))
+            name: one.cut(low, high)
             for (name, one), low, high in zip(marginals, *prior.from_unit(np.stack([self.low, self.high])), strict=True)
             if not isinstance(one, Share)
         }
