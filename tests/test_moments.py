@@ -102,8 +102,8 @@ def test_a_users_moment_joins_the_built_in_ones():
         return x.min()
 
     assert Moments(["variance", worst])([1.0, -3.0, 2.0]).to_dict() == pytest.approx({"variance": 14 / 3, "worst": -3})
-    with pytest.raises(sa.ModelError, match="'sorted' must turn a series into one number"):
-        Moments([sorted])([1.0, 2.0])
+    with pytest.raises(sa.ModelError, match="'str' must turn a series into one number"):
+        Moments([str])([1.0, 2.0])
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,7 @@ def test_a_users_moment_joins_the_built_in_ones():
         ("basic", ["a"] * 300, "Expected numbers"),
         (["kurtosys"], None, "Did you mean 'kurtosis'"),
         (["acf_0"], None, "at least 1"),
-        (["basic", "variance"], None, "'variance' is listed twice"),
+        (["basic", {"variance": np.var}], None, "Two different moments are called 'variance'"),
         ([], None, "No moments"),
     ],
 )

@@ -144,7 +144,7 @@ def _left_out(task: Any, moments: list[str]) -> list[str]:
     chosen = task.replace(moments=shared.chosen_moments(moments)).moments
     if lacking := [name for name in chosen if name not in task.moments.names]:
         raise InputError(f"The stored simulations lack {', '.join(lacking)}. They have {', '.join(task.moments)}.")
-    return [name for name in task.moments if name not in chosen.names] if chosen.definitions else []
+    return [name for name in task.moments if name not in chosen.names] if len(chosen) > len(chosen.functions) else []
 
 
 def _read_all(data: list[str], reading: Reading, observes: str) -> dict:

@@ -1,42 +1,45 @@
-"""The moments by name, and the named sets of them."""
+"""The moments by name: `variance` of one series, `variance[gap]` of one among several, `corr_1[gap~rate]` of two."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
 
 from sbi_abm.errors import InputError, unknown
+from sbi_abm.kernels.compiler import cached
 from sbi_abm.moments import statistics as s
 from sbi_abm.moments.anchor import ANCHOR
+from sbi_abm.moments.definition import SIZE, Definition, Layout
 from sbi_abm.moments.dynamics import DYNAMICS
+from sbi_abm.moments.relations import VectorAutoregression, correlations
 from sbi_abm.moments.volatility import VOLATILITY
 
 
-@dataclass(frozen=True)
-class Definition:
-    plan: tuple[int, int, int, int] | None  # a row for `statistics.measure`; None for an auxiliary model's result
+class Plain(NamedTuple):
+    statistic: int
+    transform: int
     meaning: str
     shortest: int = 20
-    dimension: int = 0  # multiplying the series by c multiplies the moment by c^dimension
+    dimension: int = 0
 
 
 PLAIN = {
-    "mean": Definition((s.MEAN, s.RAW, 0, 0), "average value", 2),
-    "variance": Definition((s.VARIANCE, s.RAW, 0, 0), "volatility, squared", 2, dimension=2),
-    "mean_abs": Definition((s.MEAN, s.ABSOLUTE, 0, 0), "typical size of a move", 2, dimension=1),
-    "mean_sq": Definition((s.MEAN, s.SQUARED, 0, 0), "mean square", 2, dimension=2),
-    "mean_fourth": Definition((s.CROSS, s.SQUARED, 0, 0), "mean fourth power", 2),
-    "kurtosis": Definition((s.KURTOSIS, s.RAW, 0, 0), "fat tails (0 if normal)"),
-    "skewness": Definition((s.SKEWNESS, s.RAW, 0, 0), "asymmetry of moves"),
-    "hill": Definition((s.HILL, s.RAW, 0, 0), "heaviness of the largest 5%", 40),
-    "hurst": Definition((s.HURST, s.RAW, 0, 0), "trending (0.5 if none)", 128),
-    "hurst_abs": Definition((s.HURST, s.ABSOLUTE, 0, 0), "long memory of volatility (0.5 if none)", 128),
-    "leverage": Definition((s.LEVERAGE, s.RAW, 0, 0), "volatility after a fall (0 if symmetric)"),
+    "mean": Plain(s.MEAN, s.RAW, "average value", 2),
+    "variance": Plain(s.VARIANCE, s.RAW, "volatility, squared", 2, dimension=2),
+    "mean_abs": Plain(s.MEAN, s.ABSOLUTE, "typical size of a move", 2, dimension=1),
+    "mean_sq": Plain(s.MEAN, s.SQUARED, "mean square", 2, dimension=2),
+    "mean_fourth": Plain(s.CROSS, s.SQUARED, "mean fourth power", 2),
+    "kurtosis": Plain(s.KURTOSIS, s.RAW, "fat tails (0 if normal)"),
+    "skewness": Plain(s.SKEWNESS, s.RAW, "asymmetry of moves"),
+    "hill": Plain(s.HILL, s.RAW, "heaviness of the largest 5%", 40),
+    "hurst": Plain(s.HURST, s.RAW, "trending (0.5 if none)", 128),
+    "hurst_abs": Plain(s.HURST, s.ABSOLUTE, "long memory of volatility (0.5 if none)", 128),
+    "leverage": Plain(s.LEVERAGE, s.RAW, "volatility after a fall (0 if symmetric)"),
 }
 AUXILIARIES = (VOLATILITY, ANCHOR, DYNAMICS)
-FITTED = {
-    name: Definition(None, meaning, auxiliary.shortest)
-    for auxiliary in AUXILIARIES
-    for name, meaning in auxiliary.meanings.items()
-}
 LAGGED = {
     "acf": (s.ACF, s.RAW, "autocorrelation"),
     "acf_abs": (s.ACF, s.ABSOLUTE, "volatility clustering"),
@@ -46,6 +49,7 @@ LAGGED = {
     "cross_sq": (s.CROSS, s.SQUARED, "mean product of squares"),
     "variance_ratio": (s.VARIANCE_RATIO, s.RAW, "variance ratio (1 if a random walk)"),
 }
+RELATIONS = ("corr", "var", "var_noise", "var_others")
 SETS = {
     "basic": ("variance", "kurtosis", "acf_abs_1", "hurst_abs"),
     "stylized": (
@@ -72,18 +76,138 @@ SETS = {
 }
 
 
-def define(name: str) -> Definition:
-    if name in PLAIN:
-        return PLAIN[name]
-    if name in FITTED:
-        return FITTED[name]
-    match = re.fullmatch(r"([a-z_]+)_([0-9]{1,9})(?:to([0-9]{1,9}))?", name)
-    if not match or match[1] not in LAGGED or (match[3] and LAGGED[match[1]][0] != s.ACF):
-        raise unknown("moment", name, [*PLAIN, *(f"{family}_K" for family in LAGGED), *SETS])
-    statistic, series, meaning = LAGGED[match[1]]
-    first, last = int(match[2]), int(match[3] or match[2])
-    smallest = 2 if statistic == s.VARIANCE_RATIO else 1
-    if not smallest <= first <= last:
-        raise InputError(f"The moment {name!r} needs lags of at least {smallest}, in rising order.")
-    lags = f"lag {first}" if first == last else f"lags {first}-{last}"
-    return Definition((statistic, series, first, last), f"{meaning}, {lags}", max(20, 2 * last + 2))
+ONE_SERIES = Layout(("returns",), ("returns",))
+
+
+class Name(NamedTuple):
+    """A name in its parts: `corr_2to5[gap~rate]` is the stem `corr_2to5`, of the family `corr`, and two variables."""
+
+    stem: str
+    family: str
+    lags: tuple[int, int] | None  # first and last
+    variables: tuple[str, ...]
+
+
+def parse(name: str) -> Name:
+    bracketed = re.fullmatch(r"(.+)\[(.+)\]", name)
+    stem = bracketed[1] if bracketed else name
+    variables = tuple(bracketed[2].split("~")) if bracketed else ()
+    if lagged := re.fullmatch(r"([a-z_]+)_([0-9]{1,9})(?:to([0-9]{1,9}))?", stem):
+        return Name(stem, lagged[1], (int(lagged[2]), int(lagged[3] or lagged[2])), variables)
+    return Name(stem, stem, None, variables)
+
+
+def define(name: str, layout: Layout = ONE_SERIES) -> Definition:
+    """The built-in moment of this name. One that names no series reads the first."""
+    parts = parse(name)
+    if parts.family in RELATIONS:
+        return _relation(name, parts, layout)
+    series = "~".join(parts.variables) or layout.series[0]
+    if series not in layout.series:
+        raise unknown(f"series in the moment {name!r}:", series, layout.series)
+    return replace(_of_one_series(parts, layout.series.index(series)), series=(series,))
+
+
+@cache
+def _statistics() -> Callable:
+    return cached(s.measure)
+
+
+@dataclass(frozen=True)
+class _Statistics:
+    """Measures one row of each path. A key is a row of the plan that `statistics.measure` takes."""
+
+    row: int
+
+    def __call__(self, paths: np.ndarray, lengths: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        values = np.empty((len(paths), len(keys)))
+        _statistics()(np.ascontiguousarray(paths[:, self.row]), lengths, keys, values)
+        return values
+
+
+@dataclass(frozen=True)
+class _Fitted:
+    """Fits one of AUXILIARIES to one row of each path. A key is the place of a result."""
+
+    row: int
+    auxiliary: int
+
+    def __call__(self, paths: np.ndarray, lengths: np.ndarray, keys: np.ndarray) -> np.ndarray:
+        return AUXILIARIES[self.auxiliary](np.ascontiguousarray(paths[:, self.row]), lengths)[:, keys[:, 0]]
+
+
+def _of_one_series(name: Name, row: int) -> Definition:
+    if plain := PLAIN.get(name.stem):
+        key = (plain.statistic, plain.transform, 0, 0)
+        return Definition(_Statistics(row), key, plain.meaning, shortest=plain.shortest, dimension=plain.dimension)
+    for number, auxiliary in enumerate(AUXILIARIES):
+        if meaning := auxiliary.meanings.get(name.stem):
+            place = list(auxiliary.meanings).index(name.stem)
+            return Definition(_Fitted(row, number), (place,), meaning, shortest=auxiliary.shortest)
+    if name.lags is None or name.family not in LAGGED or (name.lags[0] != name.lags[1] and "acf" not in name.family):
+        families = [f"{family}_K" for family in (*LAGGED, "corr", "var")]
+        raise unknown("moment", name.stem, [*PLAIN, *families, *SETS, "default", "correlations", "var"])
+    statistic, transform, meaning = LAGGED[name.family]
+    first, last = _lags(name, 2 if statistic == s.VARIANCE_RATIO else 1)
+    meaning = f"{meaning}, {_in_words(first, last)}"
+    return Definition(_Statistics(row), (statistic, transform, first, last), meaning, shortest=max(20, 2 * last + 2))
+
+
+def _relation(name: str, parts: Name, layout: Layout) -> Definition:
+    if layout.is_single:
+        raise InputError(f"The moment {name!r} needs several series or an input, but there is one series alone.")
+    count = 2 if parts.family in ("corr", "var") else 1
+    if len(parts.variables) != count or (parts.lags is None) != (parts.family == "var_noise"):
+        raise InputError(
+            f"The moment {name!r} is not written as one of corr_K[a~b], var_K[a~b], var_others_K[a] and var_noise[a]."
+        )
+    rows = [variable.removesuffix(SIZE) for variable in parts.variables]
+    for row in rows:
+        if row not in layout.rows:
+            raise unknown(f"series or input in the moment {name!r}:", row, layout.rows)
+    series = tuple(one for one in layout.series if one in rows)
+    if parts.family != "corr":
+        return replace(_of_the_var(name, parts, VectorAutoregression(layout)), series=series)
+    later, earlier = parts.variables
+    first, last = _lags(parts, 0)
+    key = (*layout.locate(later), *layout.locate(earlier), first, last)
+    meaning = f"correlation of {_spoken(later)} with {_spoken(earlier)}, {_in_words(first, last)}"
+    return Definition(correlations, key, meaning, series, max(20, 2 * last + 2))
+
+
+def _of_the_var(name: str, parts: Name, var: VectorAutoregression) -> Definition:
+    target = parts.variables[0]
+    if target not in var.layout.variables:
+        raise unknown(f"equation of the VAR in the moment {name!r}:", target, var.layout.variables)
+    equation = var.columns.index((target, 0))
+    if parts.family == "var_noise":
+        meaning = f"sd of {_spoken(target)} that the VAR leaves unexplained"
+        return Definition(var, (equation, var.NOISE), meaning, shortest=var.shortest)
+    lag, last = _lags(parts, 0)
+    source = parts.variables[-1]
+    if lag == last and parts.family == "var_others" and var.others(target, lag):
+        term = var.OTHERS - lag
+        source = "the other series"
+    elif lag == last and parts.family == "var" and (source, lag) in var.terms(target):
+        term = var.columns.index((source, lag))
+    else:
+        raise InputError(
+            f"The VAR has no term {name!r}: it takes single lags up to {var.lags} of the series and "
+            f"{var.input_lags} of the inputs, and lag 0 of the inputs and of earlier series."
+        )
+    meaning = f"response of {_spoken(target)} to {_spoken(source)}, {_in_words(lag, lag)}"
+    return Definition(var, (equation, term), meaning, shortest=var.shortest)
+
+
+def _lags(name: Name, smallest: int) -> tuple[int, int]:
+    if name.lags is None or not smallest <= name.lags[0] <= name.lags[1]:
+        raise InputError(f"The moment {name.stem!r} needs lags of at least {smallest}, in rising order.")
+    return name.lags
+
+
+def _in_words(first: int, last: int) -> str:
+    return "same period" if last == 0 else f"lag {first}" if first == last else f"lags {first}-{last}"
+
+
+def _spoken(variable: str) -> str:
+    return f"the size of {variable.removesuffix(SIZE)}" if variable.endswith(SIZE) else variable

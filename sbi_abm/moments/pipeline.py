@@ -1,155 +1,361 @@
 """The one pipeline from series to moments."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sbi_abm.errors import InputError, ModelError, unknown
-from sbi_abm.kernels.compiler import cached
-from sbi_abm.moments import statistics
-from sbi_abm.moments.catalogue import AUXILIARIES, SETS, define
-from sbi_abm.moments.probes import dimension
-from sbi_abm.moments.series import as_numbers, as_series
+from sbi_abm.errors import InputError, unknown
+from sbi_abm.moments import sets
+from sbi_abm.moments.catalogue import ONE_SERIES, SETS, define
+from sbi_abm.moments.definition import Definition, Layout, Measure
+from sbi_abm.moments.own import Absent, OwnFunction
+from sbi_abm.moments.series import as_frame, as_numbers, as_series, check_series, is_bare
 
-MomentsLike = str | Callable | Iterable[str | Callable] | Mapping[str, Callable]
-
-
-@cache
-def _measure() -> Callable:
-    return cached(statistics.measure)
+MomentsLike = str | Callable | Iterable[str | Callable | Mapping[str, Callable]] | Mapping[str, Callable]
+Choice = tuple[str, Callable | None]  # a name, with the user's function if it is not built in
+FEWEST_PERIODS = 20  # the default set sheds moments to suit a short series, down to this length
 
 
 class Moments:
-    """An ordered set of moments. Call it on one series for a Series, or on an array (n, length) for a DataFrame."""
+    """An ordered set of moments of some series. Call it on data for a Series, or on many paths for a DataFrame.
 
-    def __init__(self, chosen: "MomentsLike | Moments") -> None:
-        entries = list(_entries(chosen))
-        self.names = tuple(name for name, _ in entries)
-        if not entries:
+    Args:
+        chosen: names, sets and functions; None for the default set. A moment chosen twice is counted once.
+        kinds: "returns" or "levels" by the name of each observed series; None for one series.
+        inputs: a column for each input and a row for each period, oldest first. Without rows it only names them.
+        length: that of the shortest series to be measured, if known. The default set holds only what that can give.
+    """
+
+    def __init__(
+        self,
+        chosen: "MomentsLike | Moments | None" = None,
+        kinds: Mapping[str, str] | None = None,
+        inputs: pd.DataFrame | None = None,
+        length: int | None = None,
+    ) -> None:
+        if kinds is None and isinstance(chosen, Moments):
+            kinds = chosen.kinds
+            inputs = chosen.inputs if inputs is None else inputs
+        self.inputs: pd.DataFrame | None = inputs
+        self.layout = _layout(kinds, inputs)
+        self._choices: list[Choice] = list(_choices("default" if chosen is None else chosen))
+        self._definitions: dict[str, Definition] = {}
+        self._unchosen: set[str] = set()  # those that only the default set brought in
+        if isinstance(chosen, Moments) and chosen.layout == self.layout:
+            self._definitions = chosen._definitions
+            self._unchosen = chosen._unchosen
+        else:
+            self._add(self._choices, length)
+        self._definitions = {
+            name: one
+            for name, one in self._definitions.items()
+            if name not in self._unchosen or length is None or one.shortest <= max(length, FEWEST_PERIODS)
+        }
+        if not self._definitions:
             raise InputError(f"No moments were chosen. Name some, or one of the sets {', '.join(SETS)}.")
-        if twice := [name for i, name in enumerate(self.names) if name in self.names[:i]]:
-            raise InputError(
-                f"The moment {twice[0]!r} is listed twice. List it once, and name your own functions apart."
-            )
-        self.functions = {name: function for name, function in entries if function is not None}
-        self.definitions = {name: define(name) for name, function in entries if function is None}
-        self.shortest = max((one.shortest for one in self.definitions.values()), default=2)
-        plans = {name: one.plan for name, one in self.definitions.items() if one.plan}
-        self._plan = np.array(list(plans.values()), np.int64).reshape(-1, 4)
-        self._planned = [self.names.index(name) for name in plans]
+
+    @classmethod
+    def given(cls, names: Iterable[str]) -> "Moments":
+        """Bare numbers with these names, which a simulator gives and nothing here computes."""
+        return cls(names, {})
+
+    def _add(self, choices: Iterable[Choice], length: int | None = None) -> None:
+        for choice, function in choices:
+            for name, definition in self._define(choice, function, length).items():
+                known = self._definitions.get(name)
+                if known and (not self.kinds or _function_of(known) is not function):
+                    raise InputError(f"Two different moments are called {name!r}. Name them apart.")
+                if choice != "default":
+                    self._unchosen.discard(name)
+                elif not known:
+                    self._unchosen.add(name)
+                self._definitions.setdefault(name, definition)
+
+    def _define(self, name: str, function: Callable | None, length: int | None) -> dict[str, Definition]:
+        if not self.kinds:
+            if function is not None or name == "default":
+                raise InputError("There is no series to measure, so moments must be the names of the numbers given.")
+            return {name: Definition(_not_computed, (), "", shortest=1)}
+        if function is not None:
+            return OwnFunction.tried(name, function, self.layout, length).definitions()
+        return {member: define(member, self.layout) for member in sets.expand(name, self.layout)}
+
+    def _holding(self, definitions: dict[str, Definition]) -> "Moments":
+        """Other moments of the same series."""
+        other = Moments(self)
+        other._definitions = definitions
+        other._unchosen = self._unchosen & set(definitions)
+        other._choices = [
+            (one.measure.name, one.measure.function) if isinstance(one.measure, OwnFunction) else (name, None)
+            for name, one in definitions.items()
+        ]
+        return other
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """The kind of each series, by name. It is empty for given moments."""
+        return dict(zip(self.layout.series, self.layout.kinds, strict=True))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._definitions)
+
+    @cached_property
+    def functions(self) -> dict[str, Callable]:
+        """The user's function behind each moment that is not built in."""
+        return {name: own for name, one in self._definitions.items() if (own := _function_of(one)) is not None}
+
+    @property
+    def can_compute(self) -> bool:
+        """False where a file named a user's function that was not supplied again."""
+        return not any(isinstance(function, Absent) for function in self.functions.values())
+
+    @property
+    def shortest(self) -> int:
+        return max(one.shortest for one in self._definitions.values())
+
+    @cached_property
+    def dimensions(self) -> np.ndarray:
+        """Above zero for the moments that measure the size of a series: the power of its unit."""
+        return np.array(
+            [
+                one.measure.dimensions[one.key] if isinstance(one.measure, OwnFunction) else one.dimension
+                for one in self._definitions.values()
+            ]
+        )
+
+    def meaning(self, name: str) -> str:
+        return self._definitions[name].meaning
+
+    def series_of(self, name: str) -> tuple[str, ...]:
+        """The series that a moment is about. A user's function reads all of them."""
+        return self._definitions[name].series
 
     def __len__(self) -> int:
         return len(self.names)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> Iterator[str]:
         return iter(self.names)
 
     def __repr__(self) -> str:
         return f"Moments({', '.join(self.names)})"
 
-    def __call__(self, series: Any) -> Any:
-        # A frame with dates or names holds a series in each column; any other is an array of paths.
-        if isinstance(series, pd.DataFrame) and (series.shape[1] == 1 or not _is_bare(series)):
-            columns = np.array([as_series(column) for _, column in series.items()])
-            return self(columns).set_axis(series.columns)
-        values = as_numbers(series)
-        if values.ndim not in (1, 2):
-            raise InputError(f"Expected one series or an array (n, length), but got shape {values.shape}.")
-        self.check_length(values.shape[-1])
-        if values.ndim == 2:
-            return pd.DataFrame(self.compute(values), columns=self.names)
-        series = as_series(series)
-        _check_series(series.to_numpy(), series.index)
-        return pd.Series(self.compute(series.to_numpy()[None])[0], index=self.names, name=series.name)
+    def __call__(self, data: Any) -> Any:
+        """Checks and measures data.
+
+        Args:
+            data: for one series, that series, an array (n, length), or a frame with an asset in each column.
+                For several, a frame with a column named for each, an array (length, k) or an array (n, length, k).
+
+        Returns:
+            A Series by moment; for many paths or assets, a DataFrame with a row for each.
+        """
+        if not self.kinds:
+            _not_computed()
+        series = self.layout.series
+        if isinstance(data, Mapping) or (isinstance(data, pd.DataFrame) and not is_bare(data)):
+            is_unnamed = series[0] not in data or series[0] in ("returns", "levels")
+            if isinstance(data, pd.DataFrame) and self.layout.is_single and is_unnamed:
+                assets = np.array([as_series(column) for _, column in data.items()])
+                return self(assets).set_axis(data.columns)
+            return self._of_frame(as_frame(data, series, self.layout.inputs))
+        if len(series) == 1 and isinstance(data, pd.DataFrame) and data.shape[1] == 1:
+            return self(as_numbers(data).T).set_axis(data.columns)
+        values = as_numbers(data)
+        if len(series) == 1 and values.ndim == 1:
+            one = as_series(data)
+            return self._of_frame(one.to_frame(series[0])).rename(one.name)
+        if len(series) > 1 and values.shape[1:] == (len(series),):
+            return self._of_frame(pd.DataFrame(values, columns=series))
+        if len(series) == 1 and values.ndim == 2:
+            values = values[:, :, None]
+        if values.shape[2:] != (len(series),):
+            expected = "one series or an array (n, length)"
+            if len(series) > 1:
+                expected = f"a column for each of {', '.join(series)}"
+            raise InputError(f"Expected {expected}, but got shape {values.shape}.")
+        self.check_length(values.shape[1])
+        return pd.DataFrame(self.compute(values.transpose(0, 2, 1)), columns=self.names)
+
+    def _of_frame(self, frame: pd.DataFrame) -> pd.Series:
+        """From the series as columns. The inputs are this set's, by date where both have dates, or else the frame's."""
+        self.check_length(len(frame))
+        for name in self.layout.series:
+            check_series(frame[name], "The series" if self.layout.is_single else f"The series {name!r}")
+        if self.inputs is None or self.inputs.empty:
+            frame = as_frame(frame, self.layout.rows)
+        elif isinstance(frame.index, pd.DatetimeIndex) and isinstance(self.inputs.index, pd.DatetimeIndex):
+            if len(lacking := frame.index.difference(self.inputs.index)):
+                raise InputError(f"The inputs have no row for {lacking[0]}. Give inputs that cover the data.")
+            frame = frame[list(self.layout.series)].join(self.inputs)
+        else:
+            frame = frame[list(self.layout.series)]
+        return pd.Series(self.compute(frame.to_numpy().T[None])[0], index=self.names)
 
     def compute(self, paths: np.ndarray, lengths: np.ndarray | None = None) -> np.ndarray:
-        """An array (n, moments), unchecked. A path that is not finite up to its length gives NaNs."""
-        lengths = np.full(len(paths), paths.shape[1]) if lengths is None else lengths
-        moments, measured = np.empty((len(paths), len(self))), np.empty((len(paths), len(self._plan)))
-        with np.errstate(all="ignore"):
-            single, lengths = np.require(paths, np.float32, ["C", "W"]), np.require(lengths, np.int64, ["C", "W"])
-            _measure()(single, lengths, self._plan, measured)
-            moments[:, self._planned] = measured
-            for auxiliary in AUXILIARIES:
-                if wanted := {i: name for i, name in enumerate(auxiliary.meanings) if name in self.definitions}:
-                    columns = [self.names.index(name) for name in wanted.values()]
-                    moments[:, columns] = auxiliary(single, lengths)[:, list(wanted)]
-            for name, function in self.functions.items():
-                values = [_apply(name, function, path[:n]) for path, n in zip(single, lengths, strict=True)]
-                moments[:, self.names.index(name)] = values
-        return moments
+        """Measures paths, unchecked.
 
-    def meaning(self, name: str) -> str:
-        if name in self.functions:
-            return (self.functions[name].__doc__ or "").strip().partition("\n")[0]
-        return self.definitions[name].meaning
+        Args:
+            paths: an array (n, k, length), or (n, length) for one series. Further rows after the k series stand in
+                for the inputs.
+            lengths: the periods of each path that count; all by default.
+
+        Returns:
+            An array (n, moments). A path that is not finite up to its length gives NaNs.
+        """
+        lengths = np.require(np.full(len(paths), paths.shape[-1]) if lengths is None else lengths, np.int64, ["C", "W"])
+        values = np.empty((len(paths), len(self)))
+        with np.errstate(all="ignore"):
+            paths = self._with_inputs(paths[:, None] if paths.ndim == 2 else paths, lengths)
+            for measure, (columns, keys) in self._plan.items():
+                values[:, columns] = measure(paths, lengths, keys)
+        if not self.layout.is_single:  # each measure sees only the rows that it reads
+            counts = np.arange(paths.shape[2]) < lengths[:, None]
+            values[(counts & ~np.isfinite(paths).all(axis=1)).any(axis=1)] = np.nan
+        return values
+
+    def _with_inputs(self, paths: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """In single precision, with every row of the layout."""
+        if self.inputs is not None and self.layout.inputs and paths.shape[1] == len(self.layout.series):
+            longest = lengths.max(initial=0)
+            if len(self.inputs) < longest:
+                raise InputError(
+                    f"The inputs ({', '.join(self.layout.inputs)}) have {len(self.inputs):,} rows, but the series "
+                    f"have {longest:,}. Give a row of inputs for each period."
+                )
+            inputs = self.inputs.to_numpy(np.float32)[:longest].T
+            paths = np.hstack([paths[:, :, :longest], np.broadcast_to(inputs, (len(paths), *inputs.shape))])
+        if self.kinds and paths.shape[1] != len(self.layout.rows):
+            raise InputError(f"Expected the series {', '.join(self.layout.series)}, but a path has {paths.shape[1]}.")
+        return np.require(paths, np.float32, ["C", "W"])
 
     @cached_property
-    def dimensions(self) -> np.ndarray:
-        """Above zero for the moments that measure the scale of the series: the power of its unit."""
-        own = {name: dimension(function) for name, function in self.functions.items()}
-        return np.array([own[name] if name in own else self.definitions[name].dimension for name in self.names])
+    def _plan(self) -> dict[Measure, tuple[list[int], np.ndarray]]:
+        """For each measure, the columns that it fills and their keys."""
+        definitions = list(self._definitions.values())
+        columns: dict[Measure, list[int]] = {}
+        for column, one in enumerate(definitions):
+            columns.setdefault(one.measure, []).append(column)
+        return {
+            measure: (its, np.array([definitions[column].key for column in its], np.int64))
+            for measure, its in columns.items()
+        }
 
     def check_length(self, length: int) -> None:
         if length < self.shortest:
-            demanding = [name for name, one in self.definitions.items() if one.shortest > length]
+            demanding = [name for name, one in self._definitions.items() if one.shortest > length]
             raise InputError(
                 f"A series of {length:,} values is too short: these moments need {self.shortest:,}. "
                 f"Use a longer series, or moments other than {', '.join(demanding[:6])}."
             )
 
     def mask(self, without: Iterable[str] | str = ()) -> np.ndarray:
-        """True for each moment that is not among `without`."""
-        without = [without] if isinstance(without, str) else list(without or ())
-        for name in without:
-            if name not in self.names:
+        """True for each moment that is not among `without`. A bare name, such as `hill`, means it for every series."""
+        left_out: set[str] = set()
+        for name in [without] if isinstance(without, str) else without or ():
+            found = [name] if name in self.names else [one for one in self.names if one.startswith(f"{name}[")]
+            if not found:
                 raise unknown("moment to leave out", name, self.names)
-        if set(without) == set(self.names):
+            left_out.update(found)
+        if left_out == set(self.names):
             raise InputError("Every moment was left out. Keep at least one.")
-        return np.array([name not in without for name in self.names])
+        return np.array([name not in left_out for name in self.names])
 
     def only(self, names: Iterable[str]) -> "Moments":
-        entries: dict = {name: self.functions.get(name) for name in names}
-        return Moments(entries)
+        """These moments, in this order. Built-in ones need not be among the present ones."""
+        return self._holding({name: self._definitions.get(name) or define(name, self.layout) for name in names})
 
     def plus(self, names: Iterable[str]) -> "Moments":
         """These moments, followed by those of `names` that are not yet among them."""
-        return Moments([self, *(name for name in dict.fromkeys(names) if name not in self.names)])
+        new = [name for name in names if name not in self.names]
+        added = Moments(new, self.kinds, self.inputs)._definitions if new else {}
+        return self._holding(self._definitions | {name: one for name, one in added.items() if name not in self.names})
+
+    def facts(self, length: int) -> "Moments":
+        """These moments, followed by the facts that are always shown for such series, as far as this length allows."""
+        shown = sets.always_shown(self.layout) if self.kinds else []
+        return self.plus(name for name in shown if define(name, self.layout).shortest <= length)
+
+    def to_record(self) -> dict:
+        """The entries of a stored task: the names, and for each of a user's moments its values on fixed series."""
+        signatures = {
+            name: one.measure.signature(*one.key)
+            for name, one in self._definitions.items()
+            if isinstance(one.measure, OwnFunction)
+        }
+        return {"moments": list(self.names), "own_moments": signatures}
+
+    @classmethod
+    def from_record(
+        cls,
+        record: Mapping,
+        supplied: Any = None,
+        kinds: Mapping[str, str] | None = None,
+        inputs: pd.DataFrame | None = None,
+    ) -> "Moments":
+        """The moments of a stored task. A user's own are taken from `supplied`, or else fail on being computed."""
+        if kinds is not None and not kinds:
+            return cls.given(record["moments"])
+        moments = cls("mean", kinds, inputs)
+        length = record["lengths"][0] if "lengths" in record else None
+        own: dict[str, Definition] = {}
+        for name, function in _choices([supplied]):
+            if function is not None:
+                own |= moments._define(name, function, length)
+        definitions = {}
+        for name in record["moments"]:
+            if name not in record["own_moments"]:
+                definitions[name] = define(name, moments.layout)
+            elif name in own:
+                definitions[name] = own[name]
+            else:
+                absent = Absent(f"moment {name!r}", "moments", record["own_moments"][name])
+                definitions |= moments._define(name, absent, length)
+        moments = moments._holding(definitions)
+        for name, signature in moments.to_record()["own_moments"].items():
+            now = np.array(signature, float)
+            if not np.allclose(now, np.array(record["own_moments"][name], float), rtol=1e-3, atol=0, equal_nan=True):
+                raise InputError(
+                    f"The moment {name!r} has changed since this file was made. Use the original, or simulate again."
+                )
+        return moments
 
 
-def _is_bare(frame: pd.DataFrame) -> bool:
-    return pd.api.types.is_integer_dtype(frame.index) and pd.api.types.is_integer_dtype(frame.columns)
+def _layout(kinds: Mapping[str, str] | None, inputs: pd.DataFrame | None) -> Layout:
+    layout = ONE_SERIES if kinds is None else Layout(tuple(kinds), tuple(kinds.values()))
+    layout = replace(layout, inputs=() if inputs is None else tuple(inputs.columns))
+    for name in () if layout.is_single else layout.rows:
+        if not str(name).isidentifier() or layout.rows.count(name) > 1:
+            raise InputError(f"Series and inputs need distinct names of letters, digits and _, but one is {name!r}.")
+    return layout
 
 
-def _entries(chosen: Any) -> Iterable[tuple[str, Callable | None]]:
+def _choices(chosen: object) -> Iterator[Choice]:
     if isinstance(chosen, Moments):
-        yield from ((name, chosen.functions.get(name)) for name in chosen.names)
+        yield from chosen._choices
     elif isinstance(chosen, str):
-        yield from ((name, None) for name in SETS.get(chosen, [chosen]))
+        yield chosen, None
     elif isinstance(chosen, Mapping):
         yield from chosen.items()
     elif callable(chosen):
         yield getattr(getattr(chosen, "func", chosen), "__name__", type(chosen).__name__), chosen
     elif isinstance(chosen, Iterable):
         for item in chosen:
-            yield from _entries(item)
+            yield from () if item is None else _choices(item)
     else:
         raise InputError(f"A moment is a name or a function of the series, but got {chosen!r}.")
 
 
-def _apply(name: str, function: Callable, path: np.ndarray) -> float:
-    if not np.isfinite(path).all():
-        return np.nan
-    try:
-        return float(function(path.astype(float)))
-    except InputError:
-        raise
-    except Exception as error:
-        message = f"The moment {name!r} must turn a series into one number, but raised {type(error).__name__}: {error}"
-        raise ModelError(message) from error
+def _function_of(definition: Definition) -> Callable | None:
+    return definition.measure.function if isinstance(definition.measure, OwnFunction) else None
+
+
+def _not_computed(*arguments: np.ndarray) -> np.ndarray:
+    raise InputError("These moments are given, not computed from a series. Pass their values, as sa.Observed({...}).")
 
 
 def as_table(what: str, table: Any, names: list[str]) -> np.ndarray:
@@ -162,14 +368,3 @@ def as_table(what: str, table: Any, names: list[str]) -> np.ndarray:
     if values.shape[1:] != (len(names),) or not len(values):
         raise InputError(f"{what} needs a column for each of {', '.join(names)}, but has shape {values.shape}.")
     return values
-
-
-def _check_series(values: np.ndarray, index: pd.Index) -> None:
-    if len(bad := np.flatnonzero(~np.isfinite(values))):
-        where = index[bad[0]] if isinstance(index, pd.DatetimeIndex) else f"position {bad[0]}"
-        raise InputError(
-            f"The series has {len(bad):,} NaN or infinite values, the first at {where}. "
-            "Drop them, or read the prices with sa.read_returns, which bridges gaps."
-        )
-    if values.var() <= statistics.RESOLUTION * values.mean() ** 2:
-        raise InputError("The series is constant, or varies only beyond its sixth digit. Check the column chosen.")

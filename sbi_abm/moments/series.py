@@ -1,5 +1,6 @@
-"""One series as a user holds it in Python, as numbers from oldest to newest."""
+"""Series as a user holds them in Python, as numbers from oldest to newest."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError
+from sbi_abm.moments.statistics import RESOLUTION
 
 
 def as_numbers(values: Any) -> np.ndarray:
@@ -31,6 +33,38 @@ def as_series(data: Any) -> pd.Series:
     if series.index.has_duplicates and not series.index.is_monotonic_increasing:  # in order, they are trades of a day
         raise InputError("The series repeats dates out of order, as stacked assets do. Pick one, or use fit_many.")
     return series.sort_index(kind="stable")
+
+
+def as_frame(data: pd.DataFrame | Mapping, names: Sequence[str], optional: Sequence[str] = ()) -> pd.DataFrame:
+    """The columns of these names in this order, then those of `optional` that are there, oldest row first."""
+    if missing := [name for name in names if name not in data]:
+        raise InputError(
+            f"The data have no column {', '.join(map(repr, missing))}, only {', '.join(map(str, data))}. "
+            f"Name a column for each of {', '.join(names)}."
+        )
+    columns = {name: as_series(data[name]) for name in (*names, *optional) if name in data}
+    first = columns[names[0]]
+    if not all(column.index.equals(first.index) for column in columns.values()):
+        raise InputError(f"The series {', '.join(columns)} differ in length or dates. Give them the same rows.")
+    return pd.DataFrame({name: column.to_numpy() for name, column in columns.items()}, first.index)
+
+
+def is_bare(frame: pd.DataFrame) -> bool:
+    """Whether the frame is only an array, with neither dates nor names."""
+    return pd.api.types.is_integer_dtype(frame.index) and pd.api.types.is_integer_dtype(frame.columns)
+
+
+def check_series(series: pd.Series, subject: str) -> None:
+    """Refuses real data that have gaps or do not vary. `subject` begins the sentence."""
+    values = series.to_numpy()
+    if len(bad := np.flatnonzero(~np.isfinite(values))):
+        where = series.index[bad[0]] if isinstance(series.index, pd.DatetimeIndex) else f"position {bad[0]}"
+        raise InputError(
+            f"{subject} has {len(bad):,} NaN or infinite values, the first at {where}. "
+            "Drop them, or read the prices with sa.read_returns, which bridges gaps."
+        )
+    if values.var() <= RESOLUTION * values.mean() ** 2:
+        raise InputError(f"{subject} is constant, or varies only beyond its sixth digit. Check the column chosen.")
 
 
 def _dated(index: pd.Index) -> pd.Index:

@@ -1,0 +1,57 @@
+"""What a moment is: the series that it may read, and how it is measured."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+SIZE = ".abs"  # after the name of a series, it stands for the absolute value
+
+# From paths (n, series + inputs, length), their lengths (n,) and a key for each of m moments, to values (n, m).
+Measure = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """One moment. Those with an equal `measure` are computed in one call, and told apart by their keys."""
+
+    measure: Measure
+    key: tuple[int, ...]
+    meaning: str
+    series: tuple[str, ...] = ()  # those that it reads
+    shortest: int = 20
+    dimension: int = 0  # above zero for a measure of size: multiplying the series by c multiplies it by c^dimension
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The rows of a path: the observed series, and then the inputs."""
+
+    series: tuple[str, ...]
+    kinds: tuple[str, ...]  # of each series: "returns" or "levels"
+    inputs: tuple[str, ...] = ()
+
+    @property
+    def is_single(self) -> bool:
+        """One series and no inputs, so that a moment's name need not say what it reads."""
+        return len(self.series) == 1 and not self.inputs
+
+    @property
+    def rows(self) -> tuple[str, ...]:
+        return self.series + self.inputs
+
+    def is_returns(self, name: str) -> bool:
+        return name in self.series and self.kinds[self.series.index(name)] == "returns"
+
+    def variables_of(self, name: str) -> tuple[str, ...]:
+        """A series, and for returns their size too: volume and volatility go with |r|, and hardly with r."""
+        return (name, name + SIZE) if self.is_returns(name) else (name,)
+
+    @cached_property
+    def variables(self) -> tuple[str, ...]:
+        return tuple(variable for name in self.series for variable in self.variables_of(name))
+
+    def locate(self, variable: str) -> tuple[int, int]:
+        """The variable's row in a path, and 1 if it is that row's size."""
+        return self.rows.index(variable.removesuffix(SIZE)), int(variable.endswith(SIZE))

@@ -1,0 +1,132 @@
+"""What a name stands for among the series in hand: a set's members, the default set, and the facts always shown."""
+
+from collections.abc import Iterable, Iterator
+from itertools import combinations
+
+from sbi_abm.moments.catalogue import RELATIONS, SETS, parse
+from sbi_abm.moments.definition import SIZE, Layout
+from sbi_abm.moments.relations import VectorAutoregression
+
+FEW = 3  # series, up to which each has all of its own moments
+ALL_PAIRS = 5  # series, up to which every pair has moments of its own
+
+# A series' own moments in the default set, by its kind. The VAR holds the rest of its short-run dynamics.
+AMONG_FEW = {"returns": SETS["stylized"], "levels": ("mean", "variance", "skewness", "kurtosis", "acf_1", "acf_5")}
+AMONG_MANY = {
+    "returns": ("variance", "kurtosis", "acf_abs_2to10"),
+    "levels": ("mean", "variance", "kurtosis", "acf_2"),
+}
+BESIDE_RETURNS = ("acf_25", "acf_100")  # volume and spreads remember as long as volatility does
+# Shown whether or not they were fitted, so that a model which fits the wrong thing is exposed.
+ALWAYS_SHOWN = {
+    "returns": ("variance", "kurtosis", "acf_1", "acf_abs_10", "skewness", "leverage", "variance_ratio_20"),
+    "levels": ("mean", "variance", "skewness", "acf_1"),
+}
+
+
+def expand(name: str, layout: Layout) -> list[str]:
+    """The full names of the moments that a set, or a name without its series, stands for."""
+    parts = parse(name)
+    if name == "default":
+        return default(layout)
+    if layout.is_single:
+        is_own = parts.variables in ((), layout.series) and parts.family not in RELATIONS
+        return list(SETS.get(parts.stem, [parts.stem])) if is_own else [name]
+    if name == "correlations":
+        return list(_correlations(_pairs(layout, everything=True), layout, range(5)))
+    if parts.family not in RELATIONS:
+        return _for_each(
+            SETS.get(parts.stem, [parts.stem]), ["~".join(parts.variables)] if parts.variables else layout.series
+        )
+    if parts.variables:
+        return [name]
+    if parts.family == "corr":
+        pairs = _pairs(layout, everything=True)
+        both_ways = parts.lags != (0, 0)
+        return [f"{name}[{a}~{b}]" for a, b in (_both_ways(pairs, layout) if both_ways else pairs)]
+    members = [*_whole_var(layout), *(_pooled(layout) if parts.family == "var_others" else ())]
+    return [member for member in members if name in ("var", parse(member).stem)] or [name]
+
+
+def default(layout: Layout) -> list[str]:
+    """Each series' own moments, their relations, and their response to the inputs."""
+    if layout.is_single:
+        return list(SETS["stylized" if layout.kinds[0] == "returns" else "levels"])
+    few = len(layout.series) <= FEW
+    names = []
+    for series, kind in zip(layout.series, layout.kinds, strict=True):
+        long_lags = BESIDE_RETURNS if few and kind == "levels" and "returns" in layout.kinds else ()
+        names += _for_each((AMONG_FEW if few else AMONG_MANY)[kind] + long_lags, [series])
+    pairs = _pairs(layout)
+    related = {*_both_ways(pairs, layout), *((variable, variable) for variable in layout.variables)}
+    var = VectorAutoregression(layout)
+    for target in layout.variables:
+        for source, lag in var.terms(target):
+            if (target, source) in related and (lag <= 1 or _has_longer_lags(target, source, layout)):
+                names.append(f"var_{lag}[{target}~{source}]")
+        if target in layout.series and not layout.is_returns(target):  # that of returns restates their variance
+            names.append(f"var_noise[{target}]")
+    if len(layout.series) > ALL_PAIRS:
+        names += _pooled(layout)
+    if len(layout.series) * len(layout.inputs) <= 4:  # a response that comes later than the VAR looks
+        names += [f"corr_{lags}[{a}~{b}]" for a, b in pairs if b in layout.inputs for lags in ("4to6", "7to12")]
+    return names
+
+
+def always_shown(layout: Layout) -> list[str]:
+    """The facts of each series by its kind, and the plain correlations between them and with the inputs."""
+    if layout.is_single:
+        return list(ALWAYS_SHOWN[layout.kinds[0]])
+    own = [
+        f"{stem}[{name}]" for name, kind in zip(layout.series, layout.kinds, strict=True) for stem in ALWAYS_SHOWN[kind]
+    ]
+    return [*own, *_correlations(_pairs(layout), layout, range(2 if len(layout.series) <= FEW else 1))]
+
+
+def _has_longer_lags(target: str, source: str, layout: Layout) -> bool:
+    """Signed returns forget within a period, and the memory of sizes is among their own moments."""
+    is_signed = layout.is_returns(target) or layout.is_returns(source)
+    return not is_signed and not (target.endswith(SIZE) and source.endswith(SIZE))
+
+
+def _for_each(stems: Iterable[str], series: Iterable[str]) -> list[str]:
+    return [f"{stem}[{name}]" for name in series for stem in stems]
+
+
+def _pairs(layout: Layout, everything: bool = False) -> list[tuple[str, str]]:
+    """Variables of a later series and an earlier one, then of a series and an input.
+
+    Unless `everything` is asked for, many series are paired with their neighbours only.
+    """
+    neighbours_only = len(layout.series) > ALL_PAIRS and not everything
+    pairs = []
+    for (i, earlier), (j, later) in combinations(enumerate(layout.series), 2):
+        if j == i + 1 or not neighbours_only:
+            if layout.is_returns(later) and layout.is_returns(earlier):  # sign with sign, and size with size
+                pairs += [(later, earlier), (later + SIZE, earlier + SIZE)]
+            else:
+                pairs += [(a, b) for a in layout.variables_of(later) for b in layout.variables_of(earlier)]
+    return pairs + [(variable, name) for variable in layout.variables for name in layout.inputs]
+
+
+def _both_ways(pairs: list[tuple[str, str]], layout: Layout) -> list[tuple[str, str]]:
+    """Either series may lead the other, but nothing leads an input."""
+    return pairs + [(b, a) for a, b in pairs if b not in layout.inputs]
+
+
+def _correlations(pairs: list[tuple[str, str]], layout: Layout, lags: range) -> Iterator[str]:
+    for lag in lags:
+        yield from (f"corr_{lag}[{a}~{b}]" for a, b in (_both_ways(pairs, layout) if lag else pairs))
+
+
+def _whole_var(layout: Layout) -> Iterator[str]:
+    var = VectorAutoregression(layout)
+    for target in layout.variables:
+        yield from (f"var_{lag}[{target}~{source}]" for source, lag in var.terms(target))
+        yield f"var_noise[{target}]"
+
+
+def _pooled(layout: Layout) -> list[str]:
+    """Each variable's response to all the other series at once."""
+    var = VectorAutoregression(layout)
+    return [f"var_others_{lag}[{name}]" for name in layout.variables for lag in (0, 1) if var.others(name, lag)]
