@@ -15,7 +15,7 @@ _HOMES = {
     "models.model": "Model model",
     "models.step": "step_model",
     "moments.observed": "Observed",
-    "data": "read_returns read_assets",
+    "data": "read_returns read_assets read_series",
     "simulation.task": "Task",
     "simulation.bank": "Bank simulate",
     "inference.fit": "Fit",

@@ -155,7 +155,7 @@ def test_compact_dates(save, name, spelling):
 
 MONTHS = pd.date_range("1950-01", periods=N, freq="MS")
 WEEKS = pd.date_range("2001-01-01", periods=N, freq="7D")
-QUARTERS = pd.date_range("1940-03", periods=N, freq="3MS")
+QUARTERS = pd.date_range("1940-01", periods=N, freq="3MS")
 TIMES = {
     "ts": (DAYS.as_unit("ms").asi8, DAYS),
     "open_ts": (DAYS.as_unit("s").asi8, DAYS),
@@ -175,7 +175,7 @@ def test_newest_first(save, name, row_labels):
     assert right(save(frame, row_labels)).index.tolist() == times[1:].tolist()
 
 
-@pytest.mark.parametrize("cells", [DAYS.strftime("%d de %b de %Y"), [f"Week {i}" for i in STEPS], STEPS + 1])
+@pytest.mark.parametrize("cells", [DAYS.strftime("day %j of %Y"), [f"Week {i}" for i in STEPS], STEPS + 1])
 def test_unreadable_times_must_run_forwards(save, cells):
     frame = pd.DataFrame({"When": cells, "Close": P})
     right(save(frame))
@@ -221,7 +221,7 @@ def test_a_sheet_for_each_asset(tmp_path):
     assert "sheet 'BBB'" in right(path, column="bbb").attrs["read"]
     assert right(path, column="BBB Close").name == "BBB"
     assert list(read_assets(path)) == ["AAA", "BBB"]
-    with pytest.raises(InputError, match="The sheets are AAA, BBB"):
+    with pytest.raises(InputError, match=r"Choose from: .*AAA, BBB"):
         read_returns(path, "CCC")
 
 
@@ -241,8 +241,10 @@ def test_weekends_filled_forward():
 def test_uneven_rows_are_named():
     gap = DAYS[:100].append(DAYS[100:] + pd.Timedelta(weeks=52))
     assert "long gap, from 1999-10-18 to 2000-10-17" in right(pd.Series(P, gap)).attrs["read"]
-    said = right(pd.Series(P, MONTHS[:90].append(pd.bdate_range("1957-07", periods=N - 90)))).attrs["read"]
-    assert "from monthly to daily near 1957-07" in said and "gap" not in said
+    mixed = pd.Series(P, MONTHS[:90].append(pd.bdate_range("1957-07", periods=N - 90)))
+    with pytest.raises(InputError, match=r"from monthly to daily near 1957.*--start"):
+        read_returns(mixed)
+    right(mixed, jumps="keep")
 
 
 @pytest.mark.parametrize(("ratio", "missed"), [(2, 0.01), (3, 0.005), (5, 0), (10, 0), (1 / 10, 0)])

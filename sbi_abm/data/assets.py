@@ -1,119 +1,117 @@
-"""Which assets a table holds, side by side or stacked, and the column that serves each one best."""
+"""Which assets a table holds, side by side or stacked, and which of them a name stands for."""
 
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from sbi_abm.data.columns import is_empty, label, side_by_side
+from sbi_abm.data.agreement import COMPARED
+from sbi_abm.data.bars import find_bars
+from sbi_abm.data.columns import best_columns
 from sbi_abm.data.dates import is_date
-from sbi_abm.data.headings import IDENTIFIERS, parse_heading, words
-from sbi_abm.data.numbers import is_missing, is_number
-from sbi_abm.data.stacks import find_stacks
+from sbi_abm.data.headings import PRICED, parse_heading, words
+from sbi_abm.data.numbers import is_number
+from sbi_abm.data.stacks import Stack, find_stacks
 from sbi_abm.data.table import Table
-from sbi_abm.data.timeline import Timeline
-from sbi_abm.errors import InputError, unknown
-
-LISTED = 50
+from sbi_abm.data.timeline import Timeline, find_timelines, is_row_label
+from sbi_abm.errors import InputError
 
 
 @dataclass(frozen=True)
 class Asset:
-    label: str  # "" where nothing in the table names it
-    column: int
-    rows: np.ndarray | slice = field(default_factory=lambda: slice(None))
-
-
-@dataclass(frozen=True)
-class Catalogue:
+    name: str  # "" where nothing in the source names it
+    place: str  # the start of a message's words for it: "AAA in column 'Close' of sheet 'Daily' of "
     table: Table
-    columns: list[Asset]  # the best column of each asset that stands side by side
-    stacks: dict[str, np.ndarray]  # the rows of each identifier; empty unless assets are stacked
-    subject: str  # the identifier, where every row has the same
-
-    @cached_property
-    def everything(self) -> list[Asset]:
-        return self._stacked(self.columns)
-
-    def _stacked(self, columns: list[Asset]) -> list[Asset]:
-        if not self.stacks:
-            return columns
-        return [
-            Asset(f"{name} {self.table.heading(asset.column)}" if len(columns) > 1 else name, asset.column, rows)
-            for name, rows in self.stacks.items()
-            for asset in columns
-        ]
-
-    def find(self, name: object) -> list[Asset]:
-        """What the user means by a name: an asset, a column, or an identifier and then a column."""
-        wanted, table = str(name).strip(), self.table
-        if self.subject and wanted.casefold() == self.subject.casefold():
-            return self.columns
-        columns = [Asset(label(table, i), i) for i in range(len(table.names))]
-        for fold in (str, str.casefold, words):
-            key = fold(wanted)
-            if found := [asset for asset in self.everything if asset.label and fold(asset.label) == key]:
-                return found
-            if found := [asset for asset in columns if fold(table.heading(asset.column)) == key]:
-                return self._stacked(found)
-        for asset in columns:
-            heading = words(table.heading(asset.column))
-            for stack, rows in self.stacks.items():
-                if words(wanted) == f"{words(stack)} {heading}":
-                    return [Asset(stack, asset.column, rows)]
-        # "Close" among "Close SPY" and "Close QQQ"
-        if found := [a for a in columns if words(table.names[a.column].replace(a.label, "")) == words(wanted) != ""]:
-            return self._stacked(found)
-        if found := [asset for asset in self.everything if self.stacks and asset.label.startswith(f"{wanted} ")]:
-            return found
-        choices = [*self.stacks, *map(table.heading, range(len(columns)))]
-        raise unknown("column", name, choices if len(choices) <= LISTED else _nearest(wanted, choices))
+    column: int
+    rows: np.ndarray | slice  # positions in the table
+    timeline: Timeline | None
+    beside: list[int]  # the columns of numbers that are about it, but for open, high and low
 
 
-def _nearest(name: str, choices: list[str]) -> list[str]:
-    return sorted(choices, key=lambda choice: choice[:1].lower() != name[:1].lower())[:LISTED]
+class Catalogue:
+    """What all the assets of a table share, worked out once."""
+
+    def __init__(self, table: Table, sheet: str, kind: str | None, dayfirst: bool | None) -> None:
+        self.table = table
+        self.sheet = sheet
+        self.timelines = find_timelines(table, dayfirst)
+        when = self.timelines[0].when if self.timelines else None
+        taken = {column for timeline in self.timelines for column in timeline.columns}
+        free = [i for i in range(len(table.names)) if i not in taken and not is_row_label(table, i)]
+        numeric = [i for i in free if _may_hold_numbers(table, i)]
+        identifiers, self.stacks = find_stacks(table, free, numeric, when)
+        self.numeric = [i for i in numeric if i not in identifiers]
+
+        order = pd.Series(table.cells.index if when is None else when, table.cells.index)
+        longest = max((order.iloc[stack.rows] for stack in self.stacks), key=len)
+        rows = longest.iloc[:COMPARED].dropna().sort_values(kind="stable").index.to_numpy()
+        bars = find_bars(table, self.numeric, rows)
+        if bars and when is None:
+            field = parse_heading(table.names[bars.open]).field
+            if field in PRICED or (not field and bars.open > bars.close):
+                raise InputError("Its opens and closes suggest that the rows are newest first. Add a column of dates.")
+        best = best_columns(table, self.numeric, rows, bars, kind)
+        counts = Counter(best.values())
+        # Each needs a name of its own to be picked by.
+        self.best = {
+            i: name if len(best) == 1 or (counts[name] == 1 and name) else self._own(i) for i, name in best.items()
+        }
+
+        self.beside = defaultdict(list)
+        for i in self.numeric:
+            if parse_heading(table.names[i]).field not in ("bar", "volume") and not (bars and i == bars.open):
+                self.beside[self._subject(i)].append(i)
+
+    def _own(self, column: int) -> str:
+        return self.table.heading(column) if self.table.names.count(self.table.names[column]) == 1 else str(column + 1)
+
+    def _subject(self, column: int) -> str:
+        return parse_heading(self.table.names[column]).asset if len(self.best) > 1 else ""
+
+    def find(self, wanted: str, fold: Callable[[str], str]) -> list[Asset]:
+        """What a name stands for: a sheet, an identifier and a column or an asset, any of which may be left out."""
+        found = []
+        rest = _after(fold(wanted), [fold(self.sheet)])
+        for stack in self.stacks:
+            key = _after(rest, [fold(name) for name in stack.names])
+            found += [self.asset(stack, i) for i in self._columns(key, fold)]
+        return found
+
+    def _columns(self, key: str, fold: Callable[[str], str]) -> list[int]:
+        if not key:
+            return list(self.best)
+        names = dict(enumerate(self.table.names))
+        return (
+            [i for i, name in self.best.items() if fold(name) == key]
+            or [i for i in names if fold(self.table.heading(i)) == key]
+            # "Close" among "Close SPY" and "Close QQQ"
+            or [i for i, name in names.items() if words(name.replace(parse_heading(name).asset, "")) == key]
+        )
+
+    def asset(self, stack: Stack, column: int) -> Asset:
+        table = self.table
+        label = self.best.get(column, parse_heading(table.names[column]).asset)
+        owners = [name for name in (self.sheet, *stack.names[:1]) if name]
+        name = " ".join(dict.fromkeys(owners if owners and len(self.best) == 1 else [*owners, label])).strip()
+        place = f"{name} in " * (len(self.stacks) > 1)
+        place += f"column {table.heading(column)!r} of " * bool(table.names[column] or len(self.numeric) > 1)
+        place += f"sheet {self.sheet!r} of " * bool(self.sheet)
+        before = [timeline for timeline in self.timelines if timeline.columns[0] < column]
+        timeline = before[-1] if before else next(iter(self.timelines), None)
+        beside = [i for i in self.beside[self._subject(column)] if i != column]
+        return Asset(name, place, table, column, stack.rows, timeline, beside)
 
 
-def several(names: list[str]) -> InputError:
-    more = f" and {len(names) - LISTED:,} more" if len(names) > LISTED else ""
-    return InputError(
-        f"It holds {len(names):,} series: {', '.join(names[:LISTED])}{more}. "
-        "Pick one with column= (--column), or take them all with read_assets (--column all)."
-    )
-
-
-def catalogue(table: Table, timelines: list[Timeline], kind: str | None) -> Catalogue:
-    taken = {column for timeline in timelines for column in timeline.columns}
-    free = [i for i in range(len(table.names)) if i not in taken]
-    numeric = [i for i in free if _may_hold_numbers(table, i) and not _is_row_label(table, i)]
-    identifier, stacks = find_stacks(table, free, numeric, timelines)
-    columns = [i for i in numeric if i != identifier and words(table.names[i]) not in IDENTIFIERS]
-    rows = max(stacks.values(), key=len, default=np.arange(len(table.cells)))
-    assets = [Asset(*asset) for asset in side_by_side(table, columns, rows, kind)]
-    labels = pd.Series([asset.label for asset in assets])
-    if len(assets) > 1:  # each needs a name of its own to be picked by
-        clash = labels.duplicated(keep=False) | (labels == "")
-        assets = [replace(a, label=_own_name(table, a.column)) if c else a for a, c in zip(assets, clash, strict=True)]
-    if len(stacks) == 1:
-        return Catalogue(table, assets, {}, subject=next(iter(stacks)).removeprefix("(blank)"))
-    return Catalogue(table, assets, stacks, subject="")
-
-
-def _own_name(table: Table, column: int) -> str:
-    return table.heading(column) if table.names.count(table.names[column]) == 1 else str(column + 1)
-
-
-def _is_row_label(table: Table, column: int) -> bool:
-    """pandas and R number the rows in a first column that has no name."""
-    name = table.names[column]
-    return name.startswith("Unnamed: ") or (column == 0 and not name and any(table.names))
+def _after(text: str, names: list[str]) -> str:
+    """The text without the name that it begins with."""
+    return next((text[len(name) + 1 :] for name in names if name and f"{text} ".startswith(f"{name} ")), text)
 
 
 def _may_hold_numbers(table: Table, column: int) -> bool:
-    cells = [cell for cell in table.samples[column] if not is_missing(cell)]
-    if not cells:
-        return bool(table.names[column]) or len(table.names) == 1 or not is_empty(table, column)
+    if not table.samples[column]:
+        return bool(table.names[column]) or len(table.names) == 1
     if parse_heading(table.names[column]).field:  # so that a bad cell is reported, and no other column taken instead
-        return not all(is_date(cell) and not is_number(cell) for cell in cells)
-    return 2 * sum(map(is_number, cells)) >= len(cells)
+        return not all(is_date(cell) and not is_number(cell) for cell in table.samples[column])
+    return table.mostly(column, is_number)

@@ -1,26 +1,37 @@
-"""Recognise open, high, low and close by how they behave, where their names are absent or unknown."""
+"""Recognise open, high, low and close by how they behave, in any order and whatever they are called."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from sbi_abm.data.numbers import parse_sample
 from sbi_abm.data.table import Table
 
 
-def close_of_bars(table: Table, columns: list[int]) -> int | None:
-    """The close, where the first columns behave as open, high, low and close, whatever they are called."""
-    if len(columns) < 4:
-        return None
-    values = np.array([parse_sample(table.samples[i]) for i in columns[:5]])
-    values = values[:, (values[:4] > 0).all(axis=0)]
-    first, high, low, close = values[:4]
-    inside = (low <= np.minimum(first, close)) & (np.maximum(first, close) <= high) & (high < 2 * low)
-    # Four assets can lie in that order by chance, but then two of them do not keep crossing.
-    rises = (close > first)[close != first]
-    if not (high > low).any() or inside.mean() < 0.95 or np.count_nonzero(np.diff(rises)) < 0.2 * (len(rises) - 5):
-        return None
-    # An adjusted close comes next, at a ratio to the close that seldom changes.
-    if len(values) == 5 and (values[4] > 0).all() and len(close) > 2:
-        ratio = np.log(values[4] / close)
-        if np.median(np.abs(np.diff(ratio))) < 0.1 * np.median(np.abs(np.diff(np.log(close)))):
-            return columns[4]
-    return columns[3]
+class Bars(NamedTuple):
+    columns: list[int]  # all four
+    open: int
+    close: int
+
+
+def find_bars(table: Table, columns: list[int], rows: np.ndarray) -> Bars | None:
+    """Four neighbours among the first columns, if two of them always enclose the others. `rows` are oldest first."""
+    leading = np.array([table.numbers(i, rows) for i in columns[:7]] if len(columns) >= 4 else [])
+    for start in range(len(leading) - 3):
+        four = columns[start : start + 4]
+        values = leading[start : start + 4]
+        values = values[:, (values > 0).all(axis=0) & (np.ptp(values, axis=0) > 0)]
+        low, *inner, high = np.argsort(values.sum(axis=1))
+        first, second = sorted(inner)
+        encloses = (values[low] == values.min(axis=0)) & (values[high] == values.max(axis=0))
+        # Four assets can lie like that by chance, but then two of them do not keep crossing.
+        crossings = np.count_nonzero(np.diff(np.sign(values[first] - values[second])))
+        if crossings < max(0.2 * len(encloses), 1) or encloses.mean() < 0.95:
+            continue
+        # A day opens near where the last one closed.
+        if_first_opens = np.abs(values[first, 1:] - values[second, :-1]).mean()
+        if_second_opens = np.abs(values[second, 1:] - values[first, :-1]).mean()
+        if if_second_opens < 0.8 * if_first_opens:
+            return Bars(four, open=four[second], close=four[first])
+        if if_first_opens < 0.8 * if_second_opens or (high, low) == (1, 2):  # or else, the customary order
+            return Bars(four, open=four[first], close=four[second])
+    return None

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 # Whole words, in lower case and without accents. A name takes the first field that it matches.
 FIELDS = {
-    "other": (
-        "open|opening|high|low|volume|vol|turnover|trades|dividends?|splits?|capital gains|market cap|openint|shrout"
-        "|prev|previous|erster|eroffnung|hoch|tief|volumen|umsatz|stucke|otwarcie|najwyzszy|najnizszy|wolumen"
-        "|ouverture|apertura|abertura|maximo|minimo|massimo|开盘价?|最高价?|最低价?|成交量"
+    "other": "turnover|trades|dividends?|splits?|capital gains|market cap|openint|shrout|prev|previous|umsatz",
+    "volume": "volumen?|vol|stucke|wolumen|hacim|成交量|出来高",
+    "bar": (
+        "open|opening|high|low|erster|eroffnung|hoch|tief|otwarcie|najwyzszy|najnizszy|ouverture|apertura|abertura"
+        "|maximo|minimo|massimo|开盘价?|最高价?|最低价?"
     ),
     "total return": "total ?returns?(?: ?index)?|tot return index(?: gross dvds)?|dlyret|mthret",
     "market": "[ve]wret[dx]|sprtrn",  # the indices that CRSP puts beside a stock
@@ -24,6 +25,7 @@ FIELDS = {
 }
 PREFERENCE = ("adjusted", "total return", "close", "last", "price", "return", "market")
 PRICED = ("adjusted", "close", "last", "price")
+ADJUSTED_FIELDS = ("adjusted", "total return")
 # The word with what it is adjusted for, also run together with a price, and not where it is denied.
 _CAUSES = r"(?:(?:splits?|dividends?|divs?|and) +)*"
 ADJUSTED = (
@@ -32,11 +34,9 @@ ADJUSTED = (
 )
 DATE = (
     r"(?:\w+ )?(?:date|datetime|timestamp)(?: \w+)?|(?:open |local |gmt )?time(?: utc| period)?"
-    r"|dates|datum|data|fecha|datadate|(?:dly|mth)?caldt|unix|epoch|dtyyyymmdd|yyyymm(?:dd)?|日期|日付"
+    r"|dates|datum|data|fecha|tarih|datadate|(?:dly|mth)?caldt|unix|epoch|dtyyyymmdd|yyyymm(?:dd)?|日期|日付"
 )
 PUNCTUATION = " ._-:/*%<>()[]'\","
-STEP = "t|step|tick|period|day|week|month|year|index|obs|iteration"
-IDENTIFIERS = ("permno", "gvkey", "isin", "ticker", "symbol", "tic", "ric", "cusip", "ts code", "asset")
 
 
 class Heading(NamedTuple):
@@ -46,7 +46,7 @@ class Heading(NamedTuple):
 
 def _fold(name: str) -> str:
     """Lower case, with no accents and spaces for punctuation, letter for letter."""
-    letters = (unicodedata.normalize("NFD", c)[0].lower()[0] if c < "\u0250" else c for c in name)
+    letters = (unicodedata.normalize("NFD", c)[0].lower()[0] if c < "\u0530" else c for c in name)
     return re.sub(r"[\W_]", " ", "".join(letters))
 
 
@@ -71,15 +71,11 @@ def parse_heading(name: str) -> Heading:
     return Heading("", name)
 
 
-def is_crsp(names: list[str], besides: str = "") -> bool:
-    """Whether any of the names is one that only CRSP uses."""
-    return any(re.fullmatch(f"permno|prc|{FIELDS['market']}", key) for key in map(words, names) if key != besides)
-
-
 def is_crsp_return(name: str, names: list[str]) -> bool:
     """CRSP's returns are simple and decimal, with codes for gaps. Anyone may call a column "ret"."""
-    key = words(name)
-    return is_crsp(names) if key == "ret" else bool(re.fullmatch(f"(?:dly|mth)retx?|retx|{FIELDS['market']}", key))
+    if words(name) == "ret":
+        return any(re.fullmatch(f"permno|prc|{FIELDS['market']}", words(other)) for other in names)
+    return bool(re.fullmatch(f"(?:dly|mth)retx?|retx|{FIELDS['market']}", words(name)))
 
 
 def names_adjusted_price(name: str) -> bool:
@@ -97,10 +93,6 @@ def names_logs(name: str) -> bool:
 
 def names_dates(name: str) -> bool:
     return bool(re.fullmatch(DATE, words(name)))
-
-
-def names_steps(name: str) -> bool:
-    return bool(re.fullmatch(STEP, words(name))) and name != "T"  # T is a ticker
 
 
 def is_known(name: str) -> bool:

@@ -6,19 +6,32 @@ from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from sbi_abm.errors import InputError
 
-MISSING = frozenset(
-    ["", ".", "..", "-", "--", "\u2013", "\u2014", "?", "na", "n/a", "n.a.", "nan", "<na>", "null", "none", "nd"]
-) | {"#n/a", "#n/a n/a", "#na", "#nv", "missing"}
-# The patterns serve Python and Arrow alike.
-CURRENCY = "(?:[A-Z]{0,2}[$€£¥₹₩₽₺¢]|USD|EUR|GB[PXp]|JPY|CHF|CAD|AUD|CNY|INR|PLN|SEK|NOK|DKK|zł|kr)"
-ORNAMENT = f" ?{CURRENCY} ?| ?%$"
-GROUPING = " '\u2019"
+GARBLED = "\ufffd"  # what a byte becomes where the encoding does not know it
+DASHES = ("", ".", "..", "-", "--", "\u2013", "\u2014", "?", GARBLED)
+MISSING = {
+    *DASHES,
+    "na",
+    "n/a",
+    "n.a.",
+    "nan",
+    "<na>",
+    "null",
+    "none",
+    "nd",
+    "#n/a",
+    "#n/a n/a",
+    "#na",
+    "#nv",
+    "missing",
+}
+CURRENCY = f"(?:[A-Z]{{0,2}}[$€£¥₹₩₽₺¢{GARBLED}]|USD|EUR|GB[PXp]|JPY|CHF|CAD|AUD|CNY|INR|PLN|SEK|NOK|DKK|zł|kr)"
+GROUPING = f" '\u2019{GARBLED}"
+ORNAMENT = f"^([-+(]?){CURRENCY} ?|[ {GARBLED}]?(?:{CURRENCY}|%)$"
 PLAIN = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
+REWRITES = {"\u2212": "-", ORNAMENT: r"\1", r"^\((.*)\)$": r"-\1", "K$": "e3", "M$": "e6", "B$": "e9"}
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -27,21 +40,20 @@ def _pattern(decimal: str, thousands: str) -> str:
 
 
 NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_COMPILED = {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
 
 
 def is_missing(cell: str) -> bool:
     return cell.lower() in MISSING
 
 
-def _marks(cell: str) -> set[str]:
+def _marks(cell: str) -> str:
     """The decimal marks under which the cell is a number."""
-    cell = re.sub(ORNAMENT, "", unicodedata.normalize("NFKC", cell)).replace("\u2212", "-").strip("()")
-    return {mark for mark, pattern in _COMPILED.items() if pattern.fullmatch(cell)}
+    cell = re.sub(ORNAMENT, r"\1", unicodedata.normalize("NFKC", cell)).replace("\u2212", "-").strip("()")
+    return "".join(mark for mark, pattern in NUMBER.items() if re.fullmatch(pattern, cell))
 
 
 def is_number(cell: str) -> bool:
-    return bool(_COMPILED["."].fullmatch(cell) or _marks(cell))
+    return bool(re.fullmatch(PLAIN, cell) or _marks(cell))
 
 
 def resembles_number(cell: str) -> bool:
@@ -50,50 +62,39 @@ def resembles_number(cell: str) -> bool:
 
 
 def usual_mark(cells: Iterable[str], separator: str) -> str | None:
-    """The table's decimal mark, for a column whose own cells, such as 1,234, leave it open."""
+    """The decimal mark of a table with these cells, or None where they leave it open."""
     marks = {cell: found for cell in cells if (found := _marks(cell))}
-    seen = {"".join(found) for found in marks.values() if len(found) == 1}
-    if len(seen) == 1:
-        return seen.pop()
+    if len(certain := set(marks.values()) - {".,"}) == 1:
+        return certain.pop()
     return None if separator == ";" or any("," in cell for cell in marks) else "."
 
 
-def parse_numbers(cells: pd.Series, decimal: str | None = None, usual: str | None = ".") -> tuple[np.ndarray, ...]:
-    """The values, NaN where there is none, and a mask of the cells that are neither numbers nor marked as missing."""
+def parse_numbers(cells: pd.Series, decimal: str | None = None, usual: str | None = ".") -> np.ndarray:
+    """The values: NaN where a cell is marked as missing, and infinite where it is not a number either."""
     if cells.dtype.kind in "iuf":
-        values = cells.to_numpy(dtype=float, na_value=np.nan)
-        return np.where(np.isinf(values), np.nan, values), np.isinf(values)
-    cells = cells.astype("string[pyarrow]")
-    text = pc.utf8_trim_whitespace(pa.array(cells).fill_null(""))
-    missing = np.asarray(pc.is_in(pc.utf8_lower(text), pa.array(sorted(MISSING))))
-    valid = _matches(text, PLAIN)
-    if decimal == "," or not (decimal or usual == ".") or not (valid | missing).all():
-        text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
-        text = pc.replace_substring_regex(pc.replace_substring_regex(text, ORNAMENT, ""), r"^\((.*)\)$", r"-\1")
-        fits = {mark: _matches(text, pattern) for mark, pattern in NUMBER.items()}
-        decimal = decimal or _decimal_mark(cells, fits, usual)
-        valid = fits[decimal]
-        for mark in GROUPING + ("." if decimal == "," else ","):
-            text = pc.replace_substring(text, mark, "")
-        text = pc.replace_substring(text, ",", ".")
-    values = np.asarray(pc.cast(pc.if_else(valid, text, None), pa.float64()))
-    return np.where(np.isinf(values), np.nan, values), ~(np.isfinite(values) | missing)
+        return cells.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    text = cells.astype("string[pyarrow]").fillna("").str.strip()
+    valid = text.str.fullmatch(PLAIN)
+    missing = text[~valid].str.lower().isin(MISSING).reindex(text.index, fill_value=False)
+    if (decimal or usual) != "." or not (valid | missing).all():
+        garbled = text.str.startswith(GARBLED)
+        text = text.str.normalize("NFKC")
+        for pattern, replacement in REWRITES.items():
+            text = text.str.replace(pattern, replacement, regex=True)
+        decimal = decimal or _decimal_mark(text, usual)
+        # A lost character before every number is a currency. Before some, it may be a minus.
+        valid = text.str.fullmatch(NUMBER[decimal]) & (~garbled | (garbled | missing).all())
+        text = text.str.replace(f"[^-+0-9eE{decimal}]", "", regex=True).str.replace(",", ".")
+    values = text.where(valid).astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.inf)
+    return np.where(missing, np.nan, values)
 
 
-def parse_sample(sample: list[str]) -> np.ndarray:
-    return parse_numbers(pd.Series(sample, dtype=object))[0]
-
-
-def _matches(text: pa.Array, pattern: str) -> np.ndarray:
-    return np.asarray(pc.match_substring_regex(text, f"^(?:{pattern})$"))
-
-
-def _decimal_mark(cells: pd.Series, fits: dict[str, np.ndarray], usual: str | None) -> str:
-    points, commas = fits["."].sum(), fits[","].sum()
-    if points != commas:
-        return "." if points > commas else ","
-    marked = cells[fits["."] & np.asarray(cells.str.contains("[.,]").fillna(False), dtype=bool)]
-    if usual is None and len(marked):
+def _decimal_mark(text: pd.Series, usual: str | None) -> str:
+    points = text.str.fullmatch(NUMBER["."])
+    commas = text.str.fullmatch(NUMBER[","])
+    if points.sum() != commas.sum():
+        return "." if points.sum() > commas.sum() else ","
+    if usual is None and len(marked := text[points & text.str.contains("[.,]")]):
         raise InputError(
             f"{marked.iloc[0]!r} in row {marked.index[0]} can be read with a decimal point or a decimal comma, and "
             "no other cell settles it. Give decimal='.' or decimal=',' (--decimal)."

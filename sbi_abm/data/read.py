@@ -1,36 +1,35 @@
-"""The two ways in: one asset, or many from one reading of the file."""
+"""The ways in: one asset's returns, those of many assets, or several series of one."""
 
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
-from itertools import chain
-from typing import Any
+from pathlib import Path
+from typing import Unpack
 
 import pandas as pd
 
-from sbi_abm.data.assets import Asset, catalogue, several
-from sbi_abm.data.kinds import KINDS
-from sbi_abm.data.numbers import usual_mark
-from sbi_abm.data.series import Options, extract
-from sbi_abm.data.sources import BUILT_IN, describe, is_several, load
-from sbi_abm.data.table import Table
-from sbi_abm.data.timeline import find_timelines, parse_bound
+from sbi_abm.data.assets import Asset, Catalogue
+from sbi_abm.data.headings import PRICED, parse_heading, words
+from sbi_abm.data.kinds import KINDS, LEVELS
+from sbi_abm.data.lineup import line_up
+from sbi_abm.data.numbers import GARBLED
+from sbi_abm.data.options import Keywords, Options
+from sbi_abm.data.pace import period_of, show
+from sbi_abm.data.series import extract
+from sbi_abm.data.sources import BUILT_IN, Source, is_several, load
 from sbi_abm.errors import InputError, unknown
+
+LISTED = 50
 
 
 def read_returns(
-    source: Any,
+    source: Source,
     column: str | int | None = None,
     kind: str | None = None,
-    *,
-    start: Any = None,
-    end: Any = None,
-    dayfirst: bool | None = None,
-    decimal: str | None = None,
-    jumps: str | None = None,
+    **options: Unpack[Keywords],
 ) -> pd.Series:
-    """Percent log returns by date, oldest first. `attrs["read"]` says what was read and what was dropped.
+    """Read one asset.
 
     Args:
         source: A path, "-" for standard input, a name in BUILT_IN, an array, a Series or a DataFrame.
@@ -40,153 +39,183 @@ def read_returns(
         dayfirst: Whether 01/02/2020 is in February, where the dates do not settle it.
         decimal: "." or ",", where the numbers do not settle it.
         jumps: "keep" or "drop" a suspected split or slip of units, which is otherwise an error.
+        encoding: That of a text with no byte-order mark, if it is not UTF-8.
+
+    Returns:
+        Percent log returns by date, oldest first. `attrs["read"]` says what was read and what was dropped.
     """
-    found = _find(source, [column], _options(kind, start, end, decimal, jumps), dayfirst)
-    if len(found) > 1:
-        with _about(describe(source)[0]):
-            raise several(list(found))
-    name, (reader, asset) = found.popitem()
-    return reader.read(asset).rename(name)
+    reader = _Reader(source, kind, Options(**options))
+    asset = reader.one(column)
+    return reader.series(reader.name(asset), asset, kind)
 
 
 def read_assets(
-    source: Any,
+    source: Source,
     columns: str | Sequence[str | int] | None = "all",
     kind: str | None = None,
-    *,
-    start: Any = None,
-    end: Any = None,
-    dayfirst: bool | None = None,
-    decimal: str | None = None,
-    jumps: str | None = None,
+    **options: Unpack[Keywords],
 ) -> dict[str, pd.Series | InputError]:
-    """Each asset's returns by name, as `read_returns` gives them.
+    """Read many assets from one reading of a file, or from a list of paths.
 
-    With "all", an asset that cannot be read has its error in place of a series. One that was asked for by name
-    raises it. With None, the source must hold one asset. A list of paths is read one by one.
+    Args:
+        columns: Their names, "all", or None where the source must hold one asset.
+        source, kind, options: As for `read_returns`.
+
+    Returns:
+        Each asset's returns by name. With "all", one that cannot be read has its error in place of a series.
     """
     results: dict[str, pd.Series | InputError] = {}
-    settings = {"start": start, "end": end, "dayfirst": dayfirst, "decimal": decimal, "jumps": jumps}
-    if is_several(source):
-        for path in source:
-            for name, result in read_assets(path, columns, kind, **settings).items():
-                key = f"{name} in {path}" if name in results else name
-                results[key] = result if isinstance(result, InputError) else result.rename(key)
-        return results
-    if columns is None:
-        series = read_returns(source, None, kind, **settings)
-        return {series.name: series}
-    names = [columns] if isinstance(columns, str | int) else list(columns)
-    everything = names == ["all"]
-    options = _options(kind, start, end, decimal, jumps)
-    for name, (reader, asset) in _find(source, [None] if everything else names, options, dayfirst).items():
-        try:
-            results[name] = reader.read(asset).rename(name)
-        except InputError as error:
-            if not everything:
-                raise
-            results[name] = error
+    names = [columns] if isinstance(columns, str | int | None) else list(columns)
+    for path in source if is_several(source) else [source]:
+        reader = _Reader(path, kind, Options(**options))
+        assets = [asset for name in names for asset in ([reader.one(None)] if name is None else reader.find(name))]
+        counts = Counter(map(reader.name, assets))  # two columns of one asset share its name
+        for asset in assets:
+            name = reader.name(asset)
+            name += f" {asset.table.heading(asset.column)}" * (counts[name] > 1)
+            name += f" in {reader.origin}" * (name in results)
+            try:
+                results[name] = reader.series(name, asset, kind)
+            except InputError as error:
+                if names != ["all"]:
+                    raise
+                results[name] = error
     return results
 
 
-def _find(
-    source: Any, columns: Sequence[object], options: Options, dayfirst: bool | None
-) -> dict[str, tuple["_Reader", Asset]]:
-    """The assets that the names stand for, each under a name of its own."""
-    origin, stem = describe(source)
-    with _about(origin):
-        tables = load(source)
+def read_series(
+    source: Source,
+    columns: Mapping[str, str | int] | Sequence[str] | None = None,
+    *,
+    kinds: Mapping[str, str] | None = None,
+    **options: Unpack[Keywords],
+) -> pd.DataFrame:
+    """Read several series, or a model's inputs, lined up by date.
 
-    @cache
-    def reader(sheet: str) -> _Reader:
-        return _Reader(tables[sheet], f"sheet {sheet!r} of {origin}" if sheet else origin, stem, options, dayfirst)
+    Args:
+        columns: Each series' column by the series' name; or names that columns have; or None for all with numbers.
+        kinds: One of KINDS for any series. Without it, "returns" is read as by `read_returns`, "volume" becomes the
+            log of volume over its trailing mean, and the others are taken as they stand.
+        source, options: As for `read_returns`.
 
-    found: list[tuple[str, Asset]] = []
-    for column in columns:
-        hits, errors = [], []
-        for sheet, rest in _in_sheets(list(tables), column):
-            within = reader(sheet)
-            try:
-                hits += [(sheet, asset) for asset in within.find(rest)]
-            except InputError as error:  # another sheet may have it
-                errors.append(error)
-        if not hits:
-            with _about(origin):
-                raise InputError(f"{errors[0]} The sheets are {', '.join(tables)}.") if len(tables) > 1 else errors[0]
-        found += hits
-
-    def label(sheet: str, asset: Asset) -> str:
-        if not sheet:
-            return reader(sheet).name(asset)
-        return sheet if len(reader(sheet).catalogue.everything) == 1 else f"{sheet} {reader(sheet).name(asset)}"
-
-    labels = [label(*hit) for hit in found]
-    counts = Counter(labels)  # two columns of one asset share a label
-    return {
-        f"{name} {tables[sheet].heading(asset.column)}" if counts[name] > 1 else name: (reader(sheet), asset)
-        for name, (sheet, asset) in zip(labels, found, strict=True)
-    }
+    Returns:
+        A column for each series, oldest first. `attrs["read"]` says what was read and what was dropped.
+    """
+    kinds = kinds or {}
+    reader = _Reader(source, kinds.get("returns"), Options(**options))
+    if isinstance(columns, Mapping):
+        assets = {name: reader.one(column) for name, column in columns.items()}
+    else:
+        names = [columns] if isinstance(columns, str) else reader.headings() if columns is None else columns
+        assets = {name: reader.one(reader.usual_column(name)) for name in names}
+    if not assets:
+        raise InputError("There is no series to read. Name at least one column of numbers.")
+    for name in kinds.keys() - assets.keys():
+        raise unknown("series in kinds=", name, assets)
+    return reader.frame({name: (asset, kinds.get(name) or _usual_kind(name, asset)) for name, asset in assets.items()})
 
 
-def _in_sheets(sheets: list[str], column: object) -> list[tuple[str, object]]:
-    """The sheets to look in, and what to look for: a name may be a sheet's, or begin with one."""
-    wanted = "" if column is None else str(column).strip()
-    for sheet in sorted(filter(None, sheets), key=len, reverse=True):
-        if f"{wanted} ".casefold().startswith(f"{sheet} ".casefold()):
-            return [(sheet, wanted[len(sheet) :].strip() or None)]
-    return [(sheet, column) for sheet in sheets]
-
-
-def _options(kind: str | None, start: Any, end: Any, decimal: str | None, jumps: str | None) -> Options:
-    for name, value, choices in ("kind", kind, KINDS), ("jumps", jumps, ("keep", "drop")):
-        if value is not None and value not in choices:
-            raise unknown(name, value, choices)
-    if decimal not in (None, ".", ","):
-        raise InputError(f"decimal= (--decimal) must be '.' or ',', not {decimal!r}.")
-    return Options(kind, parse_bound("start", start), parse_bound("end", end), decimal, jumps)
-
-
-@contextmanager
-def _about(subject: str) -> Iterator[None]:
-    """Say which source a message is about: a command may read many."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"Cannot read {subject}. {error}") from error.__cause__
+def _usual_kind(name: str, asset: Asset) -> str | None:
+    heading = asset.table.names[asset.column]
+    if words(name) == "returns":
+        return None
+    if words(name) == "volume":  # with negative values, it has its stationary form already
+        return "raw" if (asset.table.numbers(asset.column) < 0).mean() > 0.1 else "volume"
+    if parse_heading(heading).field in PRICED and parse_heading(name).field not in PRICED:
+        raise InputError(
+            f"Column {heading!r} holds prices, and the series {name!r} may be their returns or the prices as they "
+            f"stand. Give kinds={{{name!r}: 'price'}} for returns, or 'raw' (--kind)."
+        )
+    return "raw"
 
 
 class _Reader:
-    """What all the assets of a table share, worked out once."""
+    """An open source. Every message says which one it is about, since a command may read many."""
 
-    def __init__(self, table: Table, origin: str, stem: str, options: Options, dayfirst: bool | None) -> None:
-        self.table, self.origin, self.stem, self.options = table, origin, stem, options
-        with _about(self.origin):
-            self.timelines = find_timelines(self.table, dayfirst)
-            self.catalogue = catalogue(self.table, self.timelines, options.kind)
-        self.mark = usual_mark(chain(*self.table.samples[:20]), self.table.separator)
+    def __init__(self, source: Source, kind: str | None, options: Options) -> None:
+        self.options = options
+        self.origin = f"the {type(source).__name__}" if isinstance(source, pd.Series | pd.DataFrame) else "the array"
+        self.stem = "data"
+        if isinstance(source, str | os.PathLike):
+            self.origin = "standard input" if source == "-" else os.fspath(source)
+            self.stem = "data" if source == "-" else Path(Path(source).name.removesuffix(".gz")).stem
+        self.garbled = False
+        with self._about():
+            tables = load(source, options.encoding)
+            self.garbled = any(GARBLED in str([table.names, table.samples]) for table in tables.values())
+            self.catalogues = [Catalogue(table, sheet, kind, options.dayfirst) for sheet, table in tables.items()]
 
-    def find(self, column: object) -> list[Asset]:
-        if column is not None:
-            return self.catalogue.find(column)
-        if assets := self.catalogue.everything:
-            return assets
-        headings = ", ".join(map(self.table.heading, range(len(self.table.names))))
-        raise InputError(f"No column holds closing prices or returns. Pick one with column= (--column): {headings}.")
+    @contextmanager
+    def _about(self, place: str = "") -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            garbled = self.garbled or GARBLED in str(error)
+            hint = " Some of its text is garbled: name its encoding= (--encoding), such as cp1252 or gb18030." * garbled
+            raise InputError(f"Cannot read {place}{self.origin}. {error}{hint}") from error.__cause__
+
+    def headings(self) -> list[str]:
+        """Those of the columns that hold numbers."""
+        return [each.table.heading(i) for each in self.catalogues for i in each.numeric if each.table.samples[i]]
+
+    def usual_column(self, name: str) -> str | None:
+        """A series' own column, or else the usual prices for "returns" and the only volumes for "volume"."""
+        if words(name) in map(words, self.headings()):
+            return name
+        volumes = [heading for heading in self.headings() if parse_heading(heading).field == "volume"]
+        return None if name == "returns" else volumes[0] if name == "volume" and len(volumes) == 1 else name
+
+    def find(self, column: str | int | None) -> list[Asset]:
+        wanted = "" if column in (None, "all") else str(column).strip()
+        for fold in (str, str.casefold, words) if words(wanted) else (str,):
+            if found := [asset for catalogue in self.catalogues for asset in catalogue.find(wanted, fold)]:
+                return found
+        choices = [name for each in self.catalogues for stack in each.stacks for name in [each.sheet, *stack.names]]
+        choices = [*filter(None, dict.fromkeys(choices + self.headings()))]
+        with self._about():
+            if wanted:
+                raise unknown("column", column, sorted(choices, key=lambda name: name[0] != wanted[0])[:LISTED])
+            raise InputError(f"No column holds closing prices or returns. Pick a column= (--column): {_list(choices)}.")
+
+    def one(self, column: str | int | None) -> Asset:
+        found = self.find(column)
+        if len(found) > 1:
+            with self._about():
+                raise InputError(
+                    f"It holds {len(found):,} series: {_list([self.name(asset) for asset in found])}. "
+                    "Pick one with column= (--column), or take them all with read_assets (--column all)."
+                )
+        return found[0]
 
     def name(self, asset: Asset) -> str:
-        if self.origin in BUILT_IN and len(self.catalogue.everything) == 1:
-            return self.origin
-        return asset.label or self.catalogue.subject or self.stem
+        return self.origin if self.origin in BUILT_IN else asset.name or self.stem
 
-    def read(self, asset: Asset) -> pd.Series:
-        subject = self.origin
-        if self.table.names[asset.column] or len(self.table.names) > 1 + len(self.timelines):
-            subject = f"column {self.table.heading(asset.column)!r} of {subject}"
-        if self.catalogue.stacks:
-            subject = f"{asset.label} in {subject}"
-        before = [timeline for timeline in self.timelines if timeline.columns[0] < asset.column]
-        timeline = before[-1] if before else next(iter(self.timelines), None)
-        with _about(subject):
-            series, said = extract(self.table, timeline, asset, self.options, self.mark)
-        series.attrs["read"] = f"Read {subject} {said}"
-        return series
+    def series(self, name: str, asset: Asset, kind: str | None) -> pd.Series:
+        return self.frame({name: (asset, kind)})[name]
+
+    def frame(self, wanted: dict[str, tuple[Asset, str | None]]) -> pd.DataFrame:
+        readings = {}
+        for name, (asset, kind) in wanted.items():
+            if kind not in (None, *KINDS):
+                raise unknown("kind", kind, KINDS)
+            with self._about(asset.place):
+                readings[name] = extract(asset, kind, self.options)
+        with self._about():
+            frame = line_up(readings)
+        period = period_of(frame.index)
+        span = f"{show(frame.index[0])} to {show(frame.index[-1])}" if period else "no dates"
+        lines = []
+        for name, (asset, kind) in wanted.items():
+            reading = readings[name]
+            count = f"{len(frame):,} {period} {'value' if reading.kind in LEVELS else 'return'}s".replace("  ", " ")
+            lines.append(
+                f"Read {asset.place}{self.origin} as {reading.kind}{' (inferred)' * (not kind)}: {count}, {span}."
+            )
+            if notes := "; ".join(reading.notes):
+                lines.append(f"{notes[0].upper()}{notes[1:]}.")
+        frame.attrs["read"] = "\n".join(lines)
+        return frame
+
+
+def _list(names: list[str]) -> str:
+    return ", ".join(names[:LISTED]) + (f" and {len(names) - LISTED:,} more" if len(names) > LISTED else "")

@@ -1,222 +1,210 @@
-"""One asset's cells -> its returns: select the period, put it in order, bridge the gaps, and say what was done."""
+"""One asset's cells -> its series: select the period, put it in order, bridge the gaps, and say what was done."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from sbi_abm.data import kinds, pace
+from sbi_abm.data.agreement import COMPARED, kind_beside
 from sbi_abm.data.assets import Asset
-from sbi_abm.data.dates import is_date
-from sbi_abm.data.headings import PRICED, is_crsp_return, parse_heading, words
-from sbi_abm.data.jumps import suspect_jumps
+from sbi_abm.data.headings import ADJUSTED_FIELDS, PRICED, is_crsp_return, parse_heading, words
+from sbi_abm.data.jumps import EXPOSED, exposed_jumps, suspect_jumps
 from sbi_abm.data.numbers import parse_numbers, resembles_number
-from sbi_abm.data.table import Table
-from sbi_abm.data.timeline import Timeline, show
+from sbi_abm.data.options import Options
+from sbi_abm.data.pace import show
 from sbi_abm.errors import InputError
 
-COMPARED = 5000  # rows on which returns are held against prices
-
-
-@dataclass(frozen=True)
-class Options:
-    kind: str | None
-    start: np.datetime64 | None
-    end: np.datetime64 | None
-    decimal: str | None
-    jumps: str | None
+MISSING_CODES = (-99.99, -999, -9999)
+CRSP_CODES = (-44, -55, -66, -77, -88, -99)
+CRSP_PRICES = ("prc", "altprc", "dlyprc", "mthprc")  # negated where they are the midpoint of bid and ask
+IDLE_ROWS = 20  # more zeros in a row than this are volume that was not recorded
 
 
 @dataclass
-class Rows:
-    """The rows still in play, and notes on those that have gone."""
+class Reading:
+    """A column on its way to a series."""
 
-    row: np.ndarray
-    when: np.ndarray
-    value: np.ndarray
-    dated: bool
-    notes: list[str] = field(default_factory=list)
+    asset: Asset
+    rows: pd.DataFrame  # the `value` and `row` of each time still in play; without dates, of each step
+    notes: list[str]
+    kind: str = ""
+    empty: pd.Series = None  # the row of each time that has no value
 
-    def take(self, which: np.ndarray | slice) -> None:
-        self.row, self.when, self.value = self.row[which], self.when[which], self.value[which]
+    @property
+    def dated(self) -> bool:
+        return self.rows.index.dtype.kind == "M"
 
-    def drop(self, mask: np.ndarray, what: str) -> None:
+    @property
+    def values(self) -> np.ndarray:
+        return self.rows.value.to_numpy()
+
+    def drop(self, mask: np.ndarray, what: str = "") -> None:
         if mask.any():
-            self.notes.append(f"dropped {_count(mask, what)}")
-            self.take(~mask)
+            self.notes += [f"dropped {_count(mask, what)}"] if what else []
+            self.rows = self.rows[~mask]
 
-    def place(self, i: int) -> str:
-        return f"row {self.row[i]}" + (f" ({show(self.when[i])})" if self.dated else "")
+    def refuse(self, mask: np.ndarray, problem: str) -> None:
+        """Raise for the first of the masked rows, if there are any."""
+        if mask.any():
+            row = self.rows.row[mask]
+            date = f" ({show(row.index[0])})" if self.dated else ""
+            cell = str(self.asset.table.cells.at[row.iloc[0], self.asset.column]).strip()
+            others = f" (the first of {len(row):,})" if len(row) > 1 else ""
+            raise InputError(f"Row {row.iloc[0]}{date} holds {cell[:60]!r}{others}, {problem}")
 
 
-def extract(
-    table: Table, timeline: Timeline | None, asset: Asset, options: Options, usual_mark: str | None
-) -> tuple[pd.Series, str]:
-    """The asset's series, and the words that describe it."""
-    cells, name = table.cells[asset.column].iloc[asset.rows], table.names[asset.column]
-    key = words(name)
-    if timeline and timeline.dated and asset.column in timeline.columns and options.kind != "raw":
+def extract(asset: Asset, kind: str | None, options: Options) -> Reading:
+    """The asset's series, of the given kind or of the one that it appears to be."""
+    table = asset.table
+    name = table.names[asset.column]
+    if asset.timeline and asset.column in asset.timeline.columns and kind != "raw":
         raise InputError("It holds the dates. Give column= (--column) the prices or returns, or leave it out.")
+    cells = table.cells[asset.column].iloc[asset.rows]
     crsp = is_crsp_return(name, table.names)
-    values, bad = parse_numbers(cells, options.decimal, usual_mark)
-    if crsp and bad.any():
-        bad &= ~cells.str.strip().str.fullmatch("[A-E]").fillna(False).to_numpy(dtype=bool)
-    if options.kind != "raw":
-        values[np.isin(values, kinds.MISSING_CODES + (kinds.CRSP_CODES if crsp else ()))] = np.nan
-        values = np.abs(values) if key in kinds.CRSP_PRICES else values
-    values[bad] = np.inf  # carried along, so that only a bad cell within the period counts
-    when = timeline.when[asset.rows] if timeline else cells.index.to_numpy(dtype=float)
-    rows = Rows(cells.index.to_numpy(), when, values, bool(timeline and timeline.dated), list(table.notes))
+    values = parse_numbers(cells.replace(list("ABCDE"), "") if crsp else cells, options.decimal, table.decimal)
+    if kind != "raw":
+        values[np.isin(values, MISSING_CODES + CRSP_CODES * crsp)] = np.nan
+        values = np.abs(values) if words(name) in CRSP_PRICES else values
+    when = asset.timeline.when[asset.rows] if asset.timeline else np.arange(len(cells))
+    reading = Reading(asset, pd.DataFrame({"value": values, "row": cells.index}, when), list(table.notes))
 
-    _drop_other_lines(rows, table, timeline, cells)
-    _select_period(rows, options)
-    if len(wrong := np.flatnonzero(np.isinf(rows.value))):
-        raise InputError(
-            f"{rows.place(wrong[0]).capitalize()} holds {str(cells[rows.row[wrong[0]]])[:60]!r}, which is not a "
-            f"number{_others(len(wrong))}. Correct the cell, or empty it to leave the row out."
-        )
-    rows.drop(np.isnan(rows.value), "row(s) with no value")
-    if not len(rows.value):
-        raise InputError("It holds no values.")
-    _put_in_order(rows)
-
-    days = pace.spacing(rows.when)
-    signs = cells.dtype.kind not in "iuf" and str(cells[rows.row[0]]).strip().endswith("%")
-    kind = options.kind or _kind_from_prices(table, name, rows, options.decimal)
-    kind = kind or ("simple-return" if crsp and not signs and rows.value.min() >= -1 else None)
-    kind = kind or kinds.infer_kind(
-        rows.value, name, title=table.title, percent_signs=signs, days=days, dated=rows.dated
-    )
-    if signs and kind.endswith("return"):
-        kind += "-percent"  # 1.5% is 0.015, however it is asked for
-    if rows.dated and kind != "raw":
-        _drop_closed_days(rows, kind)
-    if rows.dated:
-        rows.notes += pace.unevenness(rows.when)
-    _convert(rows, kind, options.jumps)
-
-    index = pd.DatetimeIndex(rows.when, name="date") if rows.dated else pd.RangeIndex(len(rows.value))
-    count = f"{len(index):,}{f' {pace.frequency(days)}' * rows.dated} {'value' if kind == 'raw' else 'return'}"
-    period = f"{show(rows.when[0])} to {show(rows.when[-1])}" if rows.dated else "no dates"
-    said = f"as {kind}{' (inferred)' * (options.kind is None)}: {count}{'s' * (len(index) > 1)}, {period}."
-    notes = "; ".join(rows.notes)
-    return pd.Series(rows.value, index=index), said + (f"\n{notes[0].upper()}{notes[1:]}." if notes else "")
+    _drop_other_lines(reading, cells)
+    reading.rows = options.select(reading.rows)
+    reading.refuse(np.isinf(reading.values), "which is not a number. Correct the cell, or empty it.")
+    _put_in_order(reading)
+    signs = str(cells[reading.rows.row.iloc[0]]).strip().endswith("%")
+    reading.kind = kind or _kind_from_context(reading, crsp and not signs) or ""
+    reading.kind = reading.kind or kinds.infer_kind(reading.rows.value, name, table.title, signs)
+    if signs and reading.kind.endswith("return"):
+        reading.kind += "-percent"  # 1.5% is 0.015, however it is asked for
+    if reading.kind == "volume":
+        _to_relative_volume(reading)
+    elif reading.kind != "raw":
+        _to_returns(reading, options.jumps)
+    return reading
 
 
-def _kind_from_prices(table: Table, name: str, rows: Rows, decimal: str | None) -> str | None:
-    field, asset = parse_heading(name)
-    column = table.prices.get(asset, table.prices.get(""))
-    if column is None or field in PRICED or not (rows.value < 0).any():
-        return None
-    prices = parse_numbers(table.cells[column].loc[rows.row[:COMPARED]], decimal)[0]
-    return kinds.kind_from_prices(rows.value[:COMPARED], prices)
-
-
-def _drop_closed_days(rows: Rows, kind: str) -> None:
-    """Weekends that were filled forward are gaps. A filled holiday cannot be told from a day with no move."""
-    still = np.append(False, np.diff(rows.value) == 0) if kind in kinds.LEVELS else rows.value == 0
-    closed = pace.closed_days(rows.when, still)
-    rows.drop(closed, "weekend row(s) filled forward")
-    if closed.any() and (others := still & ~closed).any():
-        rows.notes.append(f"kept {_count(others, 'other row(s)')} with no move, which may be filled holidays")
-
-
-def _others(count: int) -> str:
-    return f" (the first of {count:,})" if count > 1 else ""
-
-
-def _drop_other_lines(rows: Rows, table: Table, timeline: Timeline | None, cells: pd.Series) -> None:
+def _drop_other_lines(reading: Reading, cells: pd.Series) -> None:
     """Blank lines, repeated headers and footers go. A value whose date cannot be read is an error."""
+    timeline = reading.asset.timeline
+    valued = np.isfinite(reading.values)
     if timeline is None:
-        filled = np.flatnonzero(np.isfinite(rows.value))
-        end = filled[-1] + 1 if len(filled) else len(cells)
-        footer = np.isinf(rows.value) & (np.arange(len(cells)) >= end)
+        footer = ~np.logical_or.accumulate(valued[::-1])[::-1]
         footer[footer] = [not resembles_number(str(cell)) for cell in cells[footer]]
-        blank = np.isnan(rows.value) & (np.arange(len(cells)) >= end)
-        rows.take(~blank)
-        rows.drop(footer[~blank], "line(s) of text")
-        return
-    labels, timeless = table.cells[timeline.columns[0]], pd.isna(rows.when)
-    last = np.flatnonzero(~timeless)[-1] if not timeless.all() else len(timeless)
-    for i in np.flatnonzero(timeless & np.isfinite(rows.value)):
-        label = str(labels[rows.row[i]]).strip()
-        if i < last or is_date(label) or label[:1].isdigit():
-            raise InputError(
-                f"Row {rows.row[i]} has a value, but {label[:60]!r} in column {table.heading(timeline.columns[0])!r} "
-                "is not a date. Write it as 2020-01-31, or check dayfirst= (--dayfirst, --monthfirst)."
-            )
-    blank = timeless & np.isnan(rows.value)
-    rows.take(~blank)
-    rows.drop(timeless[~blank], "line(s) of text or totals")
-
-
-def _select_period(rows: Rows, options: Options) -> None:
-    if options.start is None and options.end is None:
-        return
-    if not rows.dated:
-        raise InputError("start= and end= (--start, --end) select by date, but there are no dates.")
-    first, last = rows.when.min(), rows.when.max()
-    start = first if options.start is None else options.start
-    end = last if options.end is None else options.end
-    rows.take((start <= rows.when) & (rows.when <= end))
-    if not len(rows.when):
-        raise InputError(f"No row lies between start and end. The dates run from {show(first)} to {show(last)}.")
-
-
-def _put_in_order(rows: Rows) -> None:
-    later, earlier = rows.when[1:] > rows.when[:-1], rows.when[1:] < rows.when[:-1]
-    if earlier.any():
-        rows.notes += ["sorted the rows, which were out of order"] * bool(later.any())
-        rows.take(np.argsort(rows.when, kind="stable"))
-    repeated = np.append(False, rows.when[1:] == rows.when[:-1])
-    if len(clash := np.flatnonzero(repeated[1:] & (rows.value[1:] != rows.value[:-1]))):
-        i = clash[0]
-        raise InputError(
-            f"Rows {rows.row[i]} and {rows.row[i + 1]} give different values for {show(rows.when[i])}, "
-            f"{rows.value[i]:.10g} and {rows.value[i + 1]:.10g}{_others(len(clash))}. Keep one row for each time."
-        )
-    rows.drop(repeated, "repeated row(s)")
-
-
-def _convert(rows: Rows, kind: str, jumps: str | None) -> None:
-    what = "price(s) of zero or less" if kind == "price" else "return(s) of -100% or less"
-    lost = rows.value <= kinds.lower_bound(kind)
-    if lost.any() and jumps != "drop":
-        i = int(lost.argmax())
-        raise InputError(
-            f"{rows.place(i).capitalize()} holds {rows.value[i]:.10g}{_others(lost.sum())}, and a "
-            f"{what.replace('(s)', '')} has no log return. Leave such rows out with jumps='drop' (--jumps drop), "
-            "choose a period with start= and end= (--start, --end), or give another kind= (--kind)."
-        )
-    rows.drop(lost, what)
-    if kind not in kinds.LEVELS:
-        rows.value = kinds.to_returns(rows.value, kind)
+        values = reading.values[valued]
+        if (
+            len(values) > 20
+            and values.std()
+            and np.isclose(values[-1], [values[:-1].mean(), values[:-1].sum()], 1e-6, 0).any()
+        ):
+            reading.refuse(valued & (valued.cumsum() == len(values)), "the mean or sum of those above. Delete it.")
     else:
-        prices = rows.value
-        rows.take(slice(1, None))
-        rows.value = kinds.to_returns(prices, kind)
-        _settle_jumps(rows, prices, jumps)
-    if not len(rows.value):
-        raise InputError("It holds too few values to make a return.")
+        footer = reading.rows.index.isna()
+        below = ~np.logical_or.accumulate(~footer[::-1])[::-1]
+        for i in np.flatnonzero(footer & valued):
+            label = str(reading.asset.table.cells.at[cells.index[i], timeline.columns[0]]).strip()
+            if not below[i] or (re.search(r"\d", label) and not re.match("(?i)total|average|mean|sum", label)):
+                raise InputError(
+                    f"Row {cells.index[i]} has a value, but {label[:60]!r} is not a date. "
+                    "Write the dates as 2020-01-31, or check dayfirst= (--dayfirst, --monthfirst)."
+                )
+    blank = footer & np.isnan(reading.values)
+    reading.drop(blank)
+    reading.drop(footer[~blank], "line(s) of text or totals")
 
 
-def _settle_jumps(rows: Rows, prices: np.ndarray, jumps: str | None) -> None:
-    suspect = suspect_jumps(rows.value)
-    if not suspect.any():
-        return
-    i = int(suspect.argmax())
+def _put_in_order(reading: Reading) -> None:
+    """Oldest first, with one value for each time."""
+    empty = reading.rows.row[np.isnan(reading.values)]
+    reading.drop(np.isnan(reading.values), "row(s) with no value")
+    if reading.rows.empty:
+        raise InputError("It holds no values.")
+    if not (reading.rows.index.is_monotonic_increasing or reading.rows.index.is_monotonic_decreasing):
+        reading.notes.append("sorted the rows, which were out of order")
+    rows = reading.rows = reading.rows.sort_index(kind="stable")
+    repeated = np.append(False, rows.index[1:] == rows.index[:-1])
+    for i in np.flatnonzero(repeated & (rows.value.diff() != 0)):
+        raise InputError(
+            f"Rows {rows.row.iloc[i - 1]} and {rows.row.iloc[i]} give different values for {show(rows.index[i])}, "
+            f"{rows.value.iloc[i - 1]:.10g} and {rows.value.iloc[i]:.10g}. Keep one row for each time."
+        )
+    reading.drop(repeated, "repeated row(s)")
+    reading.empty = empty[~empty.index.isin(rows.index)] if len(empty) else empty
+
+
+def _kind_from_context(reading: Reading, crsp: bool) -> str | None:
+    """The kind of returns that stand beside their prices, or that are CRSP's."""
+    table = reading.asset.table
+    if parse_heading(table.names[reading.asset.column]).field not in PRICED and (reading.values < 0).any():
+        rows = reading.rows.row.to_numpy()[:COMPARED]
+        for column in (i for i in reading.asset.beside if parse_heading(table.names[i]).field in PRICED):
+            if kind := kind_beside(table.numbers(column, rows), reading.values[:COMPARED]):
+                return kind
+    return "simple-return" if crsp and reading.values.min() >= -1 else None
+
+
+def _to_relative_volume(reading: Reading) -> None:
+    reading.refuse(reading.values < 0, "and volume is never negative. To take it as it stands, give the kind 'raw'.")
+    reading.drop(reading.values.cumsum() == 0, "row(s) before the first volume")
+    zero = reading.rows.value == 0
+    idle = (zero.rolling(IDLE_ROWS + 1).min() == 1).to_numpy()
+    reading.refuse(
+        idle, f"as do the {IDLE_ROWS} before it. Choose a period with volume by start= and end= (--start, --end)."
+    )
+    reading.rows = reading.rows.assign(value=kinds.relative_volume(reading.rows.value))
+    reading.notes.append(f"took the log of volume over its trailing mean, weighted over about {kinds.VOLUME_SPAN} rows")
+    if zero.any():
+        reading.notes.append(f"counted {_count(zero, 'zero(s)')} as the least volume of the rows before")
+
+
+def _to_returns(reading: Reading, jumps: str | None) -> None:
+    kind = reading.kind
+    if reading.dated:
+        still = np.diff(reading.values, prepend=np.nan) == 0 if kind in kinds.PRICES else reading.values == 0
+        reading.drop(pace.filled_weekends(reading.rows.index, still), "weekend row(s) filled forward")
+        if jumps != "keep" and (change := pace.change_of_period(reading.rows.index)):
+            raise InputError(f"{change} Choose one part with start= or end= (--start, --end), or give jumps='keep'.")
+        reading.notes += pace.long_gaps(reading.rows.index)
+    lost = reading.values <= kinds.TOTAL_LOSS.get(kind, -np.inf)
+    if jumps != "drop":
+        reading.refuse(
+            lost,
+            "which has no log return. Leave such rows out with jumps='drop' (--jumps drop), choose a period with "
+            "start= and end= (--start, --end), or give another kind= (--kind).",
+        )
+    reading.drop(lost, "price(s) of zero or less" if kind == "price" else "return(s) of -100% or less")
+    prices = reading.values
+    reading.rows = reading.rows.assign(value=kinds.to_returns(prices, kind))
+    if kind in kinds.PRICES:
+        _settle_jumps(reading, prices, jumps)
+        reading.drop(np.isnan(reading.values))
+
+
+def _settle_jumps(reading: Reading, prices: np.ndarray, jumps: str | None) -> None:
+    table = reading.asset.table
+    suspect = suspect_jumps(reading.values, pace.never_closes(reading.rows.index))
+    cause = "an unadjusted split, or a change of units such as pence for pounds"
+    # Another column speaks of one row at a time, so not of a return that bridges an empty one.
+    bridges = np.isin(np.arange(len(prices)), reading.rows.index.searchsorted(reading.empty.index))
+    large = (np.abs(reading.values) > EXPOSED) & ~bridges
+    if large.any() and parse_heading(table.names[reading.asset.column]).field not in ADJUSTED_FIELDS:
+        for column in reading.asset.beside:
+            other = table.numbers(column, reading.rows.row.to_numpy())
+            if (exposed := large & exposed_jumps(prices, reading.values, other, table.names[column])).any():
+                suspect |= exposed
+                cause = f"an unadjusted split or an ex-rights day, going by column {table.heading(column)!r}"
     if jumps is None:
-        cause = "a change of units, such as pence for pounds" if abs(rows.value[i]) > 430 else "an unadjusted split"
-        raise InputError(
-            f"In {rows.place(i)} the price goes from {prices[i]:.10g} to {prices[i + 1]:.10g}{_others(suspect.sum())}, "
-            f"which looks like {cause}. Use adjusted prices, leave that return out with jumps='drop' (--jumps drop), "
-            "or, if the move is real, give jumps='keep' (--jumps keep)."
+        reading.refuse(
+            suspect,
+            f"after {prices[suspect.argmax() - 1]:.10g}, which looks like {cause}. Use adjusted prices, leave that "
+            "return out with jumps='drop' (--jumps drop), or, if the move is real, give jumps='keep' (--jumps keep).",
         )
-    what = f"suspected split(s) or unit slip(s), starting in {rows.place(i)}"
-    if jumps == "drop":
-        rows.drop(suspect, what)
-    else:
-        rows.notes.append(f"kept {_count(suspect, what)}")
+    elif suspect.any():
+        what = f"suspected split(s) or unit slip(s), starting in row {reading.rows.row[suspect].iloc[0]}"
+        reading.notes += [f"kept {_count(suspect, what)}"] * (jumps == "keep")
+        reading.drop(suspect & (jumps == "drop"), what)
 
 
 def _count(mask: np.ndarray, what: str) -> str:

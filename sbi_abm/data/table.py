@@ -1,12 +1,13 @@
 """The form that every source takes before anything in it is interpreted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from sbi_abm.data.headings import PRICED, parse_heading
+from sbi_abm.data.numbers import is_missing, parse_numbers
 from sbi_abm.errors import InputError
 
 MAX_ROWS = 10_000_000
@@ -19,21 +20,23 @@ class Table:
     cells: pd.DataFrame  # columns 0, 1, ... of text, numbers or times; the index is the row that a message names
     names: list[str]  # "" where a column has none
     title: str = ""  # whatever stands above the header
-    separator: str = ","
+    decimal: str | None = "."  # the mark for a column whose own cells, such as 1,234, leave it open
     notes: tuple[str, ...] = ()
 
     @cached_property
     def samples(self) -> list[list[str]]:
-        """Each column's text on the same rows, spread over the table: enough to tell what it holds."""
+        """Each column's filled cells on rows spread over the table: enough to tell what it holds."""
         rows = np.unique(np.linspace(0, len(self.cells) - 1, 200).astype(int))
-        sample = self.cells.iloc[rows].to_numpy(dtype=object).T
-        return [[str(cell).strip() for cell in column] for column in np.where(pd.isna(sample), "", sample)]
+        columns = self.cells.iloc[rows].to_numpy(dtype=object, na_value="").T
+        return [[text for cell in column if not is_missing(text := str(cell).strip())] for column in columns]
 
-    @cached_property
-    def prices(self) -> dict[str, int]:
-        """The best column of prices of each asset that the names speak of."""
-        headings = list(enumerate(map(parse_heading, self.names)))
-        return {asset: i for best in reversed(PRICED) for i, (field, asset) in headings if field == best}
+    def mostly(self, column: int, test: Callable[[str], object]) -> bool:
+        return 2 * sum(bool(test(cell)) for cell in self.samples[column]) > len(self.samples[column])
+
+    def numbers(self, column: int, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The values in the rows with these labels, NaN wherever there is no number."""
+        values = parse_numbers(self.cells[column].loc[rows], usual=self.decimal or ".")
+        return np.where(np.isinf(values), np.nan, values)
 
     def heading(self, column: int) -> str:
         """What a user calls the column: its name, or else its position from 1."""
