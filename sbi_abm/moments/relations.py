@@ -92,6 +92,12 @@ def _cross_products(centred: np.ndarray, n: int, columns: np.ndarray, products: 
 
 
 @jit
+def _four_digits(value: float) -> float:
+    unit = 10.0 ** (np.floor(np.log10(abs(value))) - 3)
+    return np.rint(value / unit) * unit
+
+
+@jit
 def _sweep(products: np.ndarray, rounding: np.ndarray, redundant: np.ndarray, slopes: np.ndarray) -> None:
     """Regresses each column on those before it, by the sweep operator (Goodnight 1979).
 
@@ -108,11 +114,11 @@ def _sweep(products: np.ndarray, rounding: np.ndarray, redundant: np.ndarray, sl
             floor += slopes[j, i] ** 2 * rounding[i]
         residual = products[j, j]
         slopes[j, j] = residual
-        if residual <= floor:  # an identity: what it leaves, and the terms that are no part of it, are exactly zero
+        if residual <= floor:  # an identity, which is reported without its rounding errors: the same on every path
             slopes[j, j] = 0.0
             for i in range(j):
-                if slopes[j, i] ** 2 * squares[i] <= floor:
-                    slopes[j, i] = 0.0
+                is_term = slopes[j, i] ** 2 * squares[i] > floor
+                slopes[j, i] = _four_digits(slopes[j, i]) if is_term else 0.0
         elif residual > redundant[j]:
             swept[j] = 1.0
             for later in range(j + 1, count):
