@@ -20,7 +20,7 @@ from scipy.special import softmax
 
 import sbi_abm as sa
 from benchmarks.reference import record
-from sbi_abm.inference.tempering import temper
+from sbi_abm.methods.tempering import temper
 from sbi_abm.models.brock_hommes import G4, SIGMA, R
 
 NAMES = ("g2", "b2", "g3", "b3")

@@ -8,7 +8,7 @@ from typing import Any
 
 import sbi_abm as sa
 from benchmarks.baseline import BOUNDS, LENGTH
-from sbi_abm.inference.tables import plain
+from sbi_abm.results.tables import plain
 
 TASK = sa.Task(
     "franke_westerhoff",

@@ -14,9 +14,9 @@ import sbi_abm as sa
 from benchmarks.contest import Contest, series
 from benchmarks.peers.exchange import ask
 from benchmarks.reference import TASK, timed
-from sbi_abm.inference.distance import distance, evaluate, inverse
-from sbi_abm.inference.surrogate.process import Process
-from sbi_abm.inference.surrogate.search import minimise
+from sbi_abm.methods.distance import distance, evaluate, inverse
+from sbi_abm.methods.surrogate.process import Process
+from sbi_abm.methods.surrogate.search import minimise
 from sbi_abm.moments.covariance import covariance
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner

@@ -12,8 +12,8 @@ import sbi_abm as sa
 from benchmarks.contest import Contest, series
 from benchmarks.peers.exchange import ask
 from benchmarks.reference import TASK, timed
-from sbi_abm.inference.problem import Problem
-from sbi_abm.inference.smc import explore
+from sbi_abm.methods.problem import Problem
+from sbi_abm.methods.smc import explore
 
 BUDGET = 1_000_000  # never reached
 

@@ -25,9 +25,9 @@ import sbi_abm as sa
 from benchmarks.contest import Contest
 from benchmarks.peers.exchange import ask
 from benchmarks.reference import TASK, timed
-from sbi_abm.inference.neural import training
-from sbi_abm.inference.neural.network import Architecture
+from sbi_abm.methods.npe import training
 from sbi_abm.moments.scaling import Scaling
+from sbi_abm.networks.network import Architecture
 
 GOAL = 4.4  # nats
 OUR_EPOCHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16)

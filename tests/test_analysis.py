@@ -42,7 +42,8 @@ def test_check_passes_a_good_network_and_fails_one_for_another_model(normal_post
 
 
 def test_check_near_one_series(normal_posterior):
-    twins = replace(normal_posterior, networks=normal_posterior.networks * 2)
+    density = normal_posterior.density
+    twins = replace(normal_posterior, density=replace(density, networks=density.networks * 2))
     table = sa.check_near(twins, normal_series(), budget=20_000)
     assert table["coverage_near"].between(0.85, 0.95).all() and table["abc_width"].between(0.8, 1.25).all()
     assert table["abc_shift"].abs().max() < 0.5 and table["seed_shift"].max() < 0.1

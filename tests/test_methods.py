@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import sbi_abm as sa
-from sbi_abm.inference.methods import METHODS
+from sbi_abm.methods.choice import METHODS
 from sbi_abm.simulation import runner
 from tests.toys import AR1, NORMAL, exact_normal, normal_series
 

@@ -8,7 +8,7 @@ from scipy import stats
 
 import sbi_abm as sa
 from benchmarks import line_by_line
-from sbi_abm.inference.distance import inverse
+from sbi_abm.methods.distance import inverse
 from sbi_abm.models.registry import BUILT_IN
 from sbi_abm.moments.covariance import bootstrap, covariance
 from sbi_abm.moments.pipeline import Moments

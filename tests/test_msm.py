@@ -4,8 +4,8 @@ import pytest
 from scipy import signal, stats
 
 import sbi_abm as sa
-from sbi_abm.inference.distance import evaluate
-from sbi_abm.inference.msm import errors
+from sbi_abm.methods.distance import evaluate
+from sbi_abm.methods.msm import errors
 from tests.toys import AR1, NORMAL, normal_series
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sbi_abm as sa
-from sbi_abm.inference.neural.network import ESTIMATORS, Architecture, seeded
+from sbi_abm.networks.network import ESTIMATORS, Architecture, seeded
 from tests.test_methods import assert_is_posterior
 from tests.toys import NORMAL, exact_normal, normal, normal_series
 
@@ -63,7 +63,7 @@ def test_each_estimator_and_trainer_learns_saves_and_leaves_no_trace(
         *(one.sample(normal_bank.moments[:3], 20) for one in (posterior, sa.load("a.safetensors")))
     )
     assert torch.equal(state, torch.get_rng_state()) and torch.get_num_threads() == threads
-    weights = {network.embedding_net.entry.weight.sum().item() for network in posterior.networks}
+    weights = {network.embedding_net.entry.weight.sum().item() for network in posterior.density.networks}
     assert len(weights) == settings.get("members", 1)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import sbi_abm as sa
-from sbi_abm.inference.neural.region import Region
+from sbi_abm.methods.sequential.region import Region
 from sbi_abm.models.priors import Prior
 from tests.autoregression import ar, assert_near_exact, fragile
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sbi_abm as sa
-from sbi_abm.inference.shipped import shipped_checkpoints
+from sbi_abm.methods.shipped import shipped_checkpoints
 
 NAMES = ["alfarano_lux_wagner", "franke_westerhoff", "franke_westerhoff_wp", "garch", "market"]
 
@@ -69,7 +69,7 @@ def test_moments_each_in_range_but_jointly_impossible_are_caught(market):
     calm, wild = (task.moments(task.paths({"interaction": value})[0]) for value in (0.1, 0.8))
     assert market.fit(sa.Observed(calm, 5000)).verdict.status == "consistent"
     verdict = market.fit(sa.Observed(calm.to_dict() | {"acf_abs_25": wild["acf_abs_25"]}, 5000)).verdict
-    assert (verdict.status, verdict.failed) == ("partial", ["acf_abs_25"]) and "not calibrated" in verdict.explanation
+    assert (verdict.status, verdict.failed) == ("partial", ("acf_abs_25",)) and "not calibrated" in verdict.explanation
 
 
 def test_the_product_of_the_momentum_parameters_is_what_is_known(market):

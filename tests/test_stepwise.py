@@ -4,9 +4,10 @@ import torch
 from scipy.signal import lfilter
 
 import sbi_abm as sa
-from sbi_abm.inference.neural.network import seeded
-from sbi_abm.inference.neural.stepwise import coverage, load_stepwise, transition
-from sbi_abm.inference.neural.stepwise.past import Past
+from sbi_abm.methods.stepwise import coverage, load_stepwise
+from sbi_abm.networks.network import seeded
+from sbi_abm.networks.next_step import transition
+from sbi_abm.networks.next_step.past import Past
 from tests.autoregression import ar, assert_near_exact, fragile
 
 TASK = sa.Task(ar, ["acf_1", "variance"], 100)

@@ -84,7 +84,7 @@ def resealed(tmp_path, edit):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda header, _: header.update(version=2), "newer.*Upgrade"),
+        (lambda header, _: header.update(version=sealed.FORMAT_VERSION + 1), "newer.*Upgrade"),
         (lambda header, _: header["architecture"].update(width=10**6), "larger than its weights"),
         (lambda header, _: header.update(members=10**9), "larger than its weights"),
         (

@@ -3,9 +3,9 @@ import pytest
 from scipy.optimize import approx_fprime
 
 import sbi_abm as sa
-from sbi_abm.inference.surrogate import process
-from sbi_abm.inference.surrogate.process import Process
-from sbi_abm.inference.surrogate.search import minimise
+from sbi_abm.methods.surrogate import process
+from sbi_abm.methods.surrogate.process import Process
+from sbi_abm.methods.surrogate.search import minimise
 from tests.toys import AR1
 
 A_THIRD_DIVERGES = AR1.replace(prior={"phi": sa.Uniform(0, 1.5)})

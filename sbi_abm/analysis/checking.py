@@ -9,15 +9,15 @@ import pandas as pd
 from sbi_abm.diagnostics import calibration
 from sbi_abm.diagnostics.identifiability import shifts
 from sbi_abm.errors import InputError, whole_number
-from sbi_abm.inference import tables
-from sbi_abm.inference.abc import fit_abc
-from sbi_abm.inference.problem import usual_budget
+from sbi_abm.methods.abc import fit_abc
+from sbi_abm.methods.simulator import usual_budget
+from sbi_abm.results import tables
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank, draw_bank
 from sbi_abm.simulation.runner import Runner
 
 if TYPE_CHECKING:
-    from sbi_abm.inference.neural.posterior import Posterior
+    from sbi_abm.methods.npe.posterior import Posterior
 
 DRAWS = 200
 NEIGHBOURS = 500
@@ -66,7 +66,7 @@ def fresh_bank(posterior: "Posterior", n: int, seed: int, length: Any = None, **
 
 def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: int = 0, **workers: Any) -> Check:
     """`n` simulations at each of `lengths`: by default the ends and the middle of the posterior's range."""
-    if not hasattr(posterior, "networks"):
+    if not hasattr(posterior, "density"):
         raise InputError(f"Expected a posterior, but got {posterior!r}. Open one with sa.load.")
     prior, n = posterior.task.prior, whole_number("n", n)
     lengths = np.unique(np.rint(np.geomspace(*posterior.task.lengths, 3)) if lengths is None else lengths).astype(int)
@@ -127,7 +127,10 @@ def check_near(
         table["abc_estimate"] = other.estimate
         table["abc_shift"] = shifts(draws, other.draws.to_numpy(), prior)
         table["abc_width"] = other.interval().diff(axis=1)["high"] / (table["high"] - table["low"])
-    if len(posterior.networks) > 1:
-        members = [replace(posterior, networks=(network,)).fit(returns, seed=seed) for network in posterior.networks]
-        table["seed_shift"] = np.max([abs(shifts(draws, member.draws.to_numpy(), prior)) for member in members], axis=0)
+    if len(posterior.density.networks) > 1:
+        alone = [replace(posterior.density, networks=(network,)) for network in posterior.density.networks]
+        members = [replace(posterior, density=density).fit(returns, seed=seed) for density in alone]
+        table["seed_shift"] = np.max(
+            [abs(shifts(draws, member.draws.to_numpy(), prior)) for member in members if len(member.draws)], axis=0
+        )
     return table

@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from sbi_abm.analysis.checking import fresh_bank
 from sbi_abm.diagnostics.calibration import contraction, information_gain
 from sbi_abm.diagnostics.identifiability import shifts
 from sbi_abm.errors import InputError
-from sbi_abm.inference import tables
-from sbi_abm.inference.fit import Fit
+from sbi_abm.results import reweighting, tables
+from sbi_abm.results.fit import Fit
+from sbi_abm.simulation import seeding
 
 if TYPE_CHECKING:
-    from sbi_abm.inference.neural.posterior import Posterior
+    from sbi_abm.methods.npe.posterior import Posterior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,11 +82,16 @@ def drop_each_moment(fit: Fit) -> pd.DataFrame:
         raise InputError(
             "This needs a fit on several moments, fresh from a posterior. For others, fit again with without=."
         )
-    draws, unused = fit.required_draws(), [name for name in fit.task.moments if name not in fit.used]
+    draws = fit.required_draws()
+    unused = [name for name in fit.task.moments if name not in fit.used]
     rows = {}
     for name in fit.used:
-        other = fit.learnt.sample(
-            fit.observed.moments, len(draws), fit.seed, length=fit.observed.length, without=[*unused, name]
-        )
-        rows[name] = shifts(draws, other[0], fit.task.prior)
-    return pd.DataFrame(rows).T
+        query = {"length": fit.observed.length, "without": [*unused, name]}
+        (other,) = fit.learnt.sample(fit.observed.moments, len(draws), fit.seed, **query)
+        rng = seeding.generator(fit.seed, f"without {name}")
+        try:  # the network knows its own prior, and the fit may have been reweighted to another
+            other, _ = reweighting.resample(other, fit.learnt.task.prior, fit.task.prior, rng)
+            rows[name] = shifts(draws, other, fit.task.prior)
+        except InputError:
+            rows[name] = np.full(len(fit.task.prior), np.nan)
+    return pd.DataFrame(rows, index=list(fit.task.prior)).T

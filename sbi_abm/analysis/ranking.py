@@ -16,16 +16,19 @@ import pandas as pd
 
 from sbi_abm.diagnostics.reach import FEWEST_ROWS
 from sbi_abm.diagnostics.verdict import Verdict
-from sbi_abm.errors import InputError
-from sbi_abm.inference import tables
-from sbi_abm.inference.problem import Problem, usual_budget
+from sbi_abm.errors import InputError, whole_number
+from sbi_abm.methods.run import judge, wanted_moments
+from sbi_abm.methods.simulator import usual_budget
+from sbi_abm.methods.survey import Survey
 from sbi_abm.models.registry import BUILT_IN
-from sbi_abm.moments.observed import Observed, length_of
 from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.moments.scaling import Scaling
 from sbi_abm.progress import progress
+from sbi_abm.results import tables
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import draw_bank
+from sbi_abm.simulation.observed import Data, length_of, observe
+from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task, as_task
 
 CLASSIFIERS = 5  # each sees its own bootstrap sample, and their spread is the Monte Carlo error
@@ -40,7 +43,7 @@ class Ranking:
     confusion: pd.DataFrame  # on held-out simulations: the true model by row, the share given to each by column
     tasks: dict[str, Task]
     verdicts: dict[str, Verdict]
-    observed: Observed
+    observed: Data
     seed: int
     budget: int  # for each model
     seconds: float
@@ -73,32 +76,45 @@ def rank(
     moments: MomentsLike | None = None,
     budget: int | None = None,
     seed: int = 0,
-    **options: Any,
+    without: Iterable[str] = (),
+    strict: bool = False,
+    threads: int | None = None,
+    client: Any = None,
 ) -> Ranking:
-    """Ranks tasks, models or their names (None for the built-ins), equally likely beforehand.
+    """Each model's probability, given the data and equal chances beforehand.
 
-    All use `moments`, or else the first one's, and each spends `budget` paths. Options: without, threads, client.
+    Args:
+        tasks: Tasks, models or their names, as a list or by label; None for the built-in models of returns.
+        returns: The data: a series, a frame of several, or an `Observed`.
+        moments: Those that all are judged on; by default the first task's.
+        budget: Paths for each model.
+        seed: As for every fit, like `without`, `strict`, `threads` and `client`.
+
+    Returns:
+        The ranking, with each model's verdict.
     """
-    started, named = time.perf_counter(), _labelled(MODELS if tasks is None else tasks)
+    started = time.perf_counter()
+    named = _labelled(MODELS if tasks is None else tasks)
     common = moments or next(iter(named.values())).moments
-    budget = budget or min(usual_budget(task, 80_000) for task in named.values())
-    problems, diverged = {}, []
+    if budget is None:
+        budget = min(usual_budget(task, 80_000) for task in named.values())
+    budget = whole_number("budget", budget, 2 * FEWEST_ROWS)
+    verdicts = {}
+    diverged = []
     rows: list[np.ndarray] = []
     for label, task in named.items():
-        task = task.replace(moments=common, length=length_of(returns))
-        problem = problems[label] = Problem(
-            task, returns, budget=budget, smallest_budget=2 * FEWEST_ROWS, seed=seed, **options
-        )
-        bank = draw_bank(problem.runner, budget, seed, f"rank {len(rows)}")
+        task, data = observe(task.replace(moments=common, length=length_of(returns)), returns)
+        named[label] = task
+        wanted = wanted_moments(task, data, without)
+        bank = draw_bank(Runner(task, budget, threads, client), budget, seed, f"rank {len(rows)}")
         if bank.n_failed < len(bank):
-            problem.judge_by(bank)
+            verdicts[label] = judge(Survey.of(bank), task, data, wanted, strict)
         else:
-            problem.verdict = Verdict("rejected", task.moments.names)
-        rows.append(bank.moments.to_numpy()[~bank.failed][:, problem.wanted])
+            verdicts[label] = Verdict("rejected", task.moments.names)
+        rows.append(bank.moments.to_numpy()[~bank.failed][:, wanted])
         diverged.append(bank.n_failed / len(bank))
-    chances, confusion = _classify(rows, problem.values[problem.wanted], seed)
+    chances, confusion = _classify(rows, data.moments.to_numpy()[wanted], seed)
 
-    verdicts = {label: problem.verdict for label, problem in problems.items()}
     statuses = np.array([verdict.status for verdict in verdicts.values()])
     any_fits = np.isin(statuses, ["consistent", "unchecked"]).any()
     chances = (chances + 1e-12) * (statuses != "rejected") if any_fits else chances * np.nan
@@ -115,9 +131,9 @@ def rank(
         table=table,
         best=table.index[0] if any_fits else None,
         confusion=pd.DataFrame(confusion, list(named), list(named)),
-        tasks={label: problem.task for label, problem in problems.items()},
+        tasks=named,
         verdicts=verdicts,
-        observed=problem.observed,
+        observed=data,
         seed=seed,
         budget=budget,
         seconds=time.perf_counter() - started,

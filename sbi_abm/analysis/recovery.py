@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError, whole_number
-from sbi_abm.inference import methods as registry
+from sbi_abm.methods import choice
 from sbi_abm.models.model import Model
 from sbi_abm.progress import progress
 from sbi_abm.simulation import seeding
@@ -15,7 +15,7 @@ from sbi_abm.simulation.task import Task, as_task
 
 def recovery_study(
     task: Task | Model | str,
-    methods: Iterable[str] = registry.USUAL_METHODS,
+    methods: Iterable[str] = choice.USUAL_METHODS,
     series: int = 20,
     *,
     budget: int = 10_000,
@@ -43,8 +43,8 @@ def recovery_study(
             network = None
             for number, (truth, path) in enumerate(cases):
                 if network is None:
-                    fit = registry.fit(task, path, method, budget=budget, seed=seed + number, threads=threads)
-                    network = fit.learnt if hasattr(fit.learnt, "fit_many") else None
+                    fit = choice.fit(task, path, method, budget=budget, seed=seed + number, threads=threads)
+                    network = fit.learnt if method == "npe" else None
                 else:
                     fit = network.fit(path, seed=seed + number)
                 row = {

@@ -20,7 +20,7 @@ def models(model: Annotated[str | None, Argument(help="Show only this one; file.
     """The models, their parameters and priors, and the shipped checkpoints."""
     import pandas as pd
 
-    from sbi_abm.inference.shipped import shipped_checkpoints
+    from sbi_abm.methods.shipped import shipped_checkpoints
     from sbi_abm.models.registry import BUILT_IN
     from sbi_abm.reporting.terminal import say, show_table
 

@@ -163,11 +163,11 @@ def _read_all(data: list[str], reading: Reading, observes: str) -> dict:
 
 
 def _posterior_for_many(task: Any, assets: dict, window: int | None, budget: int | None, running: Running) -> Any:
-    from sbi_abm.inference.methods import shipped_for
-    from sbi_abm.inference.problem import usual_budget
+    from sbi_abm.methods.shipped import has_shipped_checkpoint
+    from sbi_abm.methods.simulator import usual_budget
 
-    if budget is None and (shipped := shipped_for(task)):
-        return shipped
+    if budget is None and has_shipped_checkpoint(task):
+        return sa.load(task.model.name)
     lengths = [
         window or max(len(series), task.moments.shortest)
         for series in assets.values()
@@ -179,14 +179,12 @@ def _posterior_for_many(task: Any, assets: dict, window: int | None, budget: int
 
 
 def _print_one(result: Any, level: float, style: str) -> None:
-    from sbi_abm.inference.tables import to_csv
     from sbi_abm.reporting.terminal import show_fit
 
     if style == "json":
         shared.print_json(result.to_dict(level))
     elif style == "csv":
-        verdict = {"verdict": result.verdict.status, "failed": " ".join(result.verdict.failed)}
-        print(to_csv(result.summary(level).reset_index(names="parameter").assign(**verdict)), end="")
+        print(result.to_csv(level), end="")
     elif style == "latex":
         print(result.to_latex(level), end="")
     else:
@@ -194,8 +192,8 @@ def _print_one(result: Any, level: float, style: str) -> None:
 
 
 def _print_many(table: Any, task: Any, style: str) -> None:
-    from sbi_abm.inference.tables import to_csv, to_latex
     from sbi_abm.reporting.terminal import note, say, show_table
+    from sbi_abm.results.tables import to_csv, to_latex
 
     brief = table[["asset", "end", "verdict", "failed", *task.prior]]
     if style == "json":

@@ -157,14 +157,14 @@ def make_task(model: str, moments: Any, length: Any, prior: dict, fixed: dict) -
 
 def check_free(path: Path | None, force: bool) -> None:
     """Before any long work: that the result can be saved, and would replace nothing unasked."""
-    from sbi_abm.files.sealed import writable
+    from sbi_abm.files.writing import writable
 
     if path is not None and writable(path).exists() and not force:
         raise InputError(f"{str(path)!r} exists. Choose another name, or replace it with --force.")
 
 
 def check_report(path: Path | None) -> None:
-    from sbi_abm.files.sealed import writable
+    from sbi_abm.files.writing import writable
 
     if path is not None and writable(path).exists() and path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report would replace {str(path)!r}, which is not an HTML page. Choose another name.")
@@ -179,6 +179,6 @@ def write_report(subject: Any, path: Path | None) -> None:
 
 
 def print_json(value: Any) -> None:
-    from sbi_abm.inference.tables import plain
+    from sbi_abm.results.tables import plain
 
     print(json.dumps(plain(value), indent=2))

@@ -26,8 +26,8 @@ def check(
     running: Running,
 ) -> None:
     """Is a checkpoint calibrated, and what can it identify?"""
-    from sbi_abm.inference.tables import formatted
     from sbi_abm.reporting.terminal import say, show_table
+    from sbi_abm.results.tables import formatted
 
     shared.check_report(report)
     posterior = sa.load(checkpoint, model=model, moments=shared.chosen_moments(moments))
@@ -52,7 +52,9 @@ def check(
         footnote = (
             "recovery: the share of the truth's variance that the median explains. contraction: of the prior's removed."
         )
-        if posterior.masking and len(posterior.task.moments) <= 30:  # the search for a small set grows with the square
+        if (
+            posterior.density.masking and len(posterior.task.moments) <= 30
+        ):  # the search for a small set grows with the square
             values = sa.moment_values(posterior, n, **running.options)
             tables["moments"] = (
                 "By moment: nats alone and lost without it, then the contraction that it gives alone",
@@ -86,7 +88,7 @@ def compare(
     running: Running,
 ) -> None:
     """The methods side by side on one series and the same moments."""
-    from sbi_abm.inference.methods import METHODS, USUAL_METHODS
+    from sbi_abm.methods.choice import METHODS, USUAL_METHODS
     from sbi_abm.reporting.terminal import note, say, show_comparison
 
     shared.check_report(report)

@@ -1,98 +1,156 @@
-"""What one posterior says the data can and cannot tell. Widths are shares of the prior, so units do not matter."""
+"""What one posterior says the data can and cannot tell. Widths are shares of the prior, so units do not matter.
+
+Throughout, `draws` is an array (draws, parameters).
+"""
 
 from collections.abc import Callable
-from itertools import combinations
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
-import pandas as pd
 
-from sbi_abm.models.priors import LogUniform, Prior
+from sbi_abm.diagnostics.modes import split_modes
+from sbi_abm.models.priors import LogUniform, Marginal, Prior
 from sbi_abm.simulation import seeding
 
-PINNED, NARROWED = 0.7, 0.25
-EDGE_BAND, EDGE_MASS = 0.05, 0.2  # four times the prior's own mass in its outermost twentieth
+PINNED = 0.7  # shares of the prior that are ruled out
+NARROWED = 0.25
+EDGE_BAND = 0.05  # the prior's outermost twentieth
+EDGE_MASS = 0.2  # four times the prior's own mass there
+EDGE_GAP = 0.25  # an interval that ends further from the bound than this share of its width does not press on it
+STUCK_BAND = 0.005  # a whole interval this near a bound shows that the data lie beyond it
 TRADE_OFF = 0.4  # rank correlation
 SIMPLICITY = 0.08
+PRIOR_DRAWS = 20_000
 
 
-def _prior_sample(prior: Prior) -> np.ndarray:
-    return prior.from_unit(seeding.uniforms(0, "identifiability", 20_000, len(prior)))
+@dataclass(frozen=True)
+class Mode:
+    weight: float
+    low: float  # of its own 90% interval
+    median: float
+    high: float
 
 
-def _quantiles(values: np.ndarray, prior_values: np.ndarray) -> np.ndarray:
-    return np.searchsorted(np.sort(prior_values), values) / len(prior_values)
+@dataclass(frozen=True)
+class Identification:
+    """What the data say of one parameter."""
+
+    narrowed: float  # one less the prior mass inside the 90% interval of each mode, over the prior's own 90%
+    edge: str  # the bound that it presses on: "low", "high" or ""
+    stuck: bool  # whether it has left that bound at all
+    modes: tuple[Mode, ...]
+
+    @property
+    def status(self) -> str:
+        if len(self.modes) > 1:
+            return "several modes"
+        if self.narrowed > PINNED:
+            return "at the edge" if self.edge else "pinned down"
+        return "narrowed" if self.narrowed > NARROWED else "near the prior"
 
 
-def _narrowed(quantiles: np.ndarray) -> float:
-    """One less the prior mass inside the posterior's 90% interval, over the 90% inside the prior's own."""
-    low, high = np.quantile(quantiles, [0.05, 0.95])
-    return max(0.0, 1 - (high - low) / 0.9)
+@dataclass(frozen=True)
+class TradeOff:
+    """Two parameters that offset each other, with their best-known combination where it beats both of them."""
+
+    first: str
+    second: str
+    correlation: float
+    combination: str = ""
+    estimate: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    narrowed: float = np.nan
 
 
-def parameters(draws: np.ndarray, prior: Prior) -> pd.DataFrame:
-    """For each parameter: how far the data narrowed it, that in words, and the edge of the prior it presses on."""
-    rows = []
-    for values, prior_values in zip(draws.T, _prior_sample(prior).T, strict=True):
-        quantiles = _quantiles(values, prior_values)
-        narrowed, low, high = _narrowed(quantiles), np.mean(quantiles < EDGE_BAND), np.mean(quantiles > 1 - EDGE_BAND)
-        status = "pinned down" if narrowed > PINNED else "narrowed" if narrowed > NARROWED else "near the prior"
-        rows.append((narrowed, status, "" if max(low, high) < EDGE_MASS else "low" if low > high else "high"))
-    return pd.DataFrame(rows, index=list(prior), columns=["narrowed", "status", "edge"])
+def parameters(draws: np.ndarray, prior: Prior) -> dict[str, Identification]:
+    prior_columns = _prior_sample(tuple(prior.items()))[1]
+    columns = np.sort(draws.T)
+    return {name: _identify(*pair) for name, *pair in zip(prior, columns, prior_columns, strict=True)}
 
 
-def trade_offs(draws: np.ndarray, prior: Prior) -> pd.DataFrame:
-    """Pairs that offset each other, with their best-known combination where it beats both of them."""
-    names, sample = list(prior), _prior_sample(prior)
-    alone = parameters(draws, prior)["narrowed"].to_numpy()
-    correlation = pd.DataFrame(draws).corr("spearman").to_numpy()
-    rows = []
-    for i, j in combinations(range(len(names)), 2):
-        if not abs(correlation[i, j]) > TRADE_OFF:
-            continue
-        forms = _forms(prior, names[i], names[j], draws[:, [i, j]])
-        values = {form: (f(draws[:, i], draws[:, j]), f(sample[:, i], sample[:, j])) for form, f in forms.items()}
-        scores = {form: _narrowed(_quantiles(*pair)) for form, pair in values.items()}
-        # The sum has a fitted weight and seldom a meaning, so it must clearly beat a product or a ratio.
-        best = max(scores, key=lambda form: scores[form] + SIMPLICITY * (form in list(scores)[:2]))
-        row = {"first": names[i], "second": names[j], "correlation": correlation[i, j], "combination": ""}
-        if scores[best] > NARROWED and 1 - scores[best] < 0.8 * (1 - max(alone[i], alone[j])):
-            low, estimate, high = np.quantile(values[best][0], [0.05, 0.5, 0.95])
-            known = {"estimate": estimate, "low": low, "high": high, "narrowed": scores[best]}
-            row |= {"combination": best, **known}
-        rows.append(row)
-    columns = ["first", "second", "correlation", "combination", "estimate", "low", "high", "narrowed"]
-    return pd.DataFrame(rows, columns=columns).sort_values("correlation", key=abs, ascending=False, ignore_index=True)
+def _identify(ordered: np.ndarray, prior_values: np.ndarray) -> Identification:
+    """From sorted draws of the posterior and of the prior."""
+    quantiles = np.searchsorted(prior_values, ordered) / PRIOR_DRAWS
+    runs = split_modes(quantiles)
+    modes = tuple(Mode(len(ordered[run]) / len(ordered), *_interval(ordered[run])) for run in runs)
+    kept = sum(_mass_between(prior_values, mode.low, mode.high) for mode in modes)
+
+    edge, stuck = "", False
+    for side, from_bound in (("low", quantiles), ("high", 1 - quantiles[::-1])):
+        near, _, far = _interval(from_bound)
+        crowded = from_bound[int(EDGE_MASS * len(ordered))] < EDGE_BAND
+        if crowded and near <= EDGE_GAP * (far - near) + 2 / PRIOR_DRAWS:
+            edge, stuck = side, far < STUCK_BAND
+    return Identification(max(0.0, 1 - kept / 0.9), edge, stuck, modes)
 
 
-def _forms(prior: Prior, first: str, second: str, pair: np.ndarray) -> dict[str, Callable]:
+def trade_offs(draws: np.ndarray, prior: Prior, known: dict[str, Identification]) -> list[TradeOff]:
+    """Strongest first. `known` is what `parameters` says of these draws."""
+    names = list(prior)
+    ranks = np.empty(draws.T.shape)
+    np.put_along_axis(ranks, draws.T.argsort(), np.arange(len(draws)), axis=1)
+    correlation = np.atleast_2d(np.corrcoef(ranks))
+    sample = _prior_sample(tuple(prior.items()))[0]
+    pairs = []
+    for i, j in np.argwhere(np.triu(abs(correlation) > TRADE_OFF, 1)):
+        first, second = names[i], names[j]
+        best = TradeOff(first, second, correlation[i, j])
+        # A combination must be clearly better known than either parameter alone.
+        score_to_beat = max(NARROWED, 1 - 0.8 * (1 - max(known[first].narrowed, known[second].narrowed)))
+        for formula, combine in _forms(prior, first, second, draws[:, i], draws[:, j]).items():
+            low, median, high = _interval(np.sort(combine(draws[:, i], draws[:, j])))
+            under_prior = combine(sample[i], sample[j])
+            narrowed = max(0.0, 1 - np.mean((low <= under_prior) & (under_prior <= high)) / 0.9)
+            # A weighted sum seldom has a meaning, so it must clearly beat a product or a ratio.
+            handicap = SIMPLICITY if best.combination and combine not in (np.multiply, _ratio) else 0
+            if narrowed > score_to_beat + handicap:
+                best = TradeOff(first, second, correlation[i, j], formula, median, low, high, narrowed)
+                score_to_beat = narrowed
+        pairs.append(best)
+    return sorted(pairs, key=lambda pair: -abs(pair.correlation))
+
+
+def _forms(prior: Prior, first: str, second: str, a: np.ndarray, b: np.ndarray) -> dict[str, Callable]:
     """Combinations by their formula: product and ratio for positive parameters, and a weighted sum on linear scales."""
     forms: dict[str, Callable] = {}
     if min(prior[first].low, prior[second].low) >= 0:
-        forms = {f"{first} * {second}": np.multiply, f"{first} / {second}": lambda a, b: a / (b + 1e-300)}
-    if not (forms and any(isinstance(prior[name], LogUniform) for name in (first, second))):
-        weight = float(f"{-np.sign(np.cov(pair.T)[0, 1]) * pair[:, 0].std() / pair[:, 1].std():.2g}")
-        weight = np.sign(weight) if 0.85 < abs(weight) < 1.15 else weight
-        factor = "" if abs(weight) == 1 else f"{abs(weight):g} "
-        forms[f"{first} {'+' if weight > 0 else '-'} {factor}{second}"] = lambda a, b: a + weight * b
-    return forms
+        forms = {f"{first} * {second}": np.multiply, f"{first} / {second}": _ratio}
+    if forms and any(isinstance(prior[name], LogUniform) for name in (first, second)):
+        return forms
+    weight = float(f"{-np.sign((a - a.mean()) @ b) * a.std() / b.std():.2g}")
+    if 0.85 < abs(weight) < 1.15:
+        weight = np.sign(weight)
+    factor = "" if abs(weight) == 1 else f"{abs(weight):g} "
+    return forms | {f"{first} {'+' if weight > 0 else '-'} {factor}{second}": lambda a, b: a + weight * b}
 
 
-def shifts(draws: np.ndarray, other: np.ndarray, prior: Prior) -> pd.Series:
-    """How far each median moves from `draws` to `other`, in posterior standard deviations."""
-    before, after = prior.to_normal(draws), prior.to_normal(other)
-    return pd.Series((np.median(after, axis=0) - np.median(before, axis=0)) / before.std(axis=0), index=list(prior))
+def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a / (b + 1e-300)
 
 
-def findings(draws: np.ndarray, prior: Prior) -> list[str]:
-    """The same in plain sentences."""
-    table, sentences = parameters(draws, prior), []
-    for status, opening in (("pinned down", "The data pin down"), ("near the prior", "The data say little about")):
-        if names := list(table.index[table["status"] == status]):
-            sentences.append(f"{opening} {', '.join(names)}.")
-    for name, edge in table["edge"][table["edge"] != ""].items():
-        sentences.append(f"{name} presses on the {edge} edge of its prior, so that end of its interval is the prior's.")
-    for pair in trade_offs(draws, prior).head(3).itertuples():
-        sentence = f"{pair.first} and {pair.second} trade off (correlation {pair.correlation:+.2f})"
-        known = f": what is known is {pair.combination}, at {pair.estimate:.3g} ({pair.low:.3g} to {pair.high:.3g})"
-        sentences.append(sentence + (known if pair.combination else "") + ".")
-    return sentences
+def shifts(draws: np.ndarray, other: np.ndarray, prior: Prior) -> np.ndarray:
+    """How far each parameter's median moves from `draws` to `other`, in posterior standard deviations."""
+    before = prior.to_normal(draws)
+    medians = prior.to_normal(np.stack([np.median(draws, axis=0), np.median(other, axis=0)]))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (medians[1] - medians[0]) / before.std(axis=0)
+
+
+@lru_cache(maxsize=8)
+def _prior_sample(marginals: tuple[tuple[str, Marginal], ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Arrays (parameters, draws): as drawn, and with each parameter's values sorted."""
+    unit = seeding.uniforms(0, "identifiability", PRIOR_DRAWS, len(marginals))
+    sample = np.ascontiguousarray(Prior(dict(marginals)).from_unit(unit).T)
+    return sample, np.sort(sample)
+
+
+def _interval(ordered: np.ndarray) -> tuple[float, float, float]:
+    """The 5%, 50% and 95% points of sorted values."""
+    outer = len(ordered) // 20
+    return float(ordered[outer]), float(ordered[len(ordered) // 2]), float(ordered[-1 - outer])
+
+
+def _mass_between(ordered: np.ndarray, low: float, high: float) -> float:
+    return float(ordered.searchsorted(high, "right") - ordered.searchsorted(low)) / len(ordered)

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +32,16 @@ class Mixture:
         component = rng.choice(len(self.weights), n, p=self.weights)
         noise = rng.standard_normal((n, self.means.shape[1]))
         return self.means[component] + np.einsum("nij,nj->ni", np.linalg.cholesky(self.covariances)[component], noise)
+
+    def conditional(self, column: int, given: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+        """The mean and standard deviation of one column, where the columns `given` have these values."""
+        joint, pulls, precision = self.only(given)._components(values[None])
+        weights = softmax(joint[:, 0])
+        across = self.covariances[:, column][:, given]
+        means = self.means[:, column] + np.einsum("ki,ki->k", across, pulls[:, 0])
+        variances = self.covariances[:, column, column] - np.einsum("ki,kij,kj->k", across, precision, across)
+        mean = weights @ means
+        return float(mean), float(np.sqrt(weights @ (variances + (means - mean) ** 2)))
 
     def log_density(self, rows: np.ndarray) -> np.ndarray:
         return logsumexp(self._components(rows)[0], axis=0)

@@ -3,12 +3,14 @@
 First each moment must lie within the range of simulations of about the data's length. Then the rest must be jointly
 typical: their density under a Gaussian mixture is ranked among held-out simulations. While it ranks too low, the
 moment whose removal helps most is set aside, from among those that are unusual by themselves if there are any.
+A measure of the series' size is never set aside, since the rest would then be fitted at the wrong scale.
 """
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from sbi_abm.diagnostics.bands import KNOTS, Bands
 from sbi_abm.diagnostics.mixture import Mixture
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.files.sealed import Arrays, under, within
@@ -26,6 +28,7 @@ UNIT_SLIPS = {
     0.01: "The values look 100 times too large: basis points, or percent returns multiplied by 100 again. "
     "Divide them by 100, or state their kind when reading the file. A model of your own must return percent too.",
 }
+SCALE = "Its scale is beyond the prior."
 PRICES = (
     "The series looks like prices, where percent returns are expected. Read it with sa.read_returns, as kind 'price'."
 )
@@ -68,6 +71,29 @@ class Reach:
         scaling = Scaling(**within("scaling", arrays))
         return cls(moments, scaling, arrays["grid"], arrays["limits"], mixture, arrays["held_out"])
 
+    def examples(self, n: int) -> tuple[np.ndarray, np.ndarray]:
+        """The moments and lengths of up to `n` held-out simulations; a bank too small for a verdict has none."""
+        rows = self.held_out[:n].astype(float)
+        log_lengths = rows[:, -1] if len(self.grid) > 1 else np.full(len(rows), self.grid[0])
+        return self.scaling.inverse(rows[:, : len(self.moments)]), np.rint(np.exp(log_lengths)).astype(np.int32)
+
+    def bands(self, values: np.ndarray, length: int, kept: np.ndarray) -> Bands:
+        """What the prior gives for each moment at this length.
+
+        Where a moment that is not `kept` is in range by itself, its band is the one that goes with the kept `values`.
+        """
+        _, low, high, _ = self.limits[self._step(length)]
+        features = self.scaling(values)
+        centres = (low + high) / 2
+        spreads = (high - low) / (2 * 2.576)  # those limits hold 99%
+        in_range = (low <= features) & (features <= high)
+        if self.mixture is not None:
+            row = self._rows(features[None], length)[0]
+            given = np.concatenate([np.flatnonzero(kept & in_range), np.arange(len(kept), len(row))])
+            for column in np.flatnonzero(~kept & in_range).tolist():
+                centres[column], spreads[column] = self.mixture.conditional(column, given, row[given])
+        return Bands(self.scaling.inverse(centres + KNOTS[:, None] * spreads), RANGE_ROWS)
+
     def judge(
         self,
         values: np.ndarray,
@@ -77,9 +103,9 @@ class Reach:
         persistence: np.ndarray | None = None,
     ) -> list[Verdict]:
         """A verdict for each row of moments, on those `wanted`. For returns, `persistence` is their acf_1."""
-        step = int(abs(self.grid - np.log(length)).argmin())
+        step = self._step(length)
         features = self.scaling(values)
-        rows = np.column_stack([features, np.full(len(values), np.log(length))])[:, : self.held_out.shape[1]]
+        rows = self._rows(features, length)
         kept = wanted & (self.limits[step, 0] <= features) & (features <= self.limits[step, 3])
         whole = (kept == wanted).all(axis=1)
         p_values = np.zeros(len(values))
@@ -95,11 +121,18 @@ class Reach:
             verdicts.append(verdict)
         return verdicts
 
+    def _step(self, length: int) -> int:
+        return int(abs(self.grid - np.log(length)).argmin())
+
+    def _rows(self, features: np.ndarray, length: int) -> np.ndarray:
+        """In the mixture's columns."""
+        return np.column_stack([features, np.full(len(features), np.log(length))])[:, : self.held_out.shape[1]]
+
     def _set_aside(self, row: np.ndarray, step: int, wanted: np.ndarray, kept: np.ndarray, strict: bool) -> Verdict:
         scale = wanted & (self.moments.dimensions > 0)
         most = min(wanted.sum() // 3, max(4, wanted.sum() // 10))
         if (scale & ~kept).any():
-            return Verdict("rejected", self._names(wanted & ~kept), None, "Its scale is beyond the prior.")
+            return Verdict("rejected", self._names(wanted & ~kept), None, SCALE)
         if self.mixture is None:
             return Verdict("unchecked")
         features, (lowest, low, high, highest) = row[: len(kept)], self.limits[step]
@@ -111,20 +144,22 @@ class Reach:
             return float(self._p_values(row[None], step, subset)[0]) if subset.any() else 0.0
 
         order = []
-        while (wanted & ~kept).sum() <= most and p_value(kept) < LEVEL:
+        while (wanted & ~kept).sum() <= most and p_value(kept) < LEVEL and (kept & ~scale).any():
             margins = np.full(len(kept), -np.inf)
             margins[kept] = self._margins(row, step, kept)
-            if (unusual & kept).any():  # blame a moment that is odd by itself before one that only fails to match it
-                margins[~unusual] = -np.inf
-            elif (scale & kept).sum() == 1 and kept.sum() > 1:
-                margins[scale] = -np.inf  # a fit that ignored the size of returns would mean nothing
-            order.append(margins.argmax())
+            # Blame a moment that is odd by itself before one that only fails to match it.
+            suspects = unusual if (unusual & kept).any() else ~scale
+            order.append(np.where(suspects, margins, -np.inf).argmax())
             kept[order[-1]] = False
         for index in order[-2::-1]:  # a later choice may have made an earlier one needless
             kept[index] = True
             kept[index] = p_value(kept) >= LEVEL
-        fits = (wanted & ~kept).sum() <= most and p_value(kept) >= LEVEL
-        return Verdict("partial" if fits and not strict else "rejected", self._names(wanted & ~kept), p_value(kept))
+        failed = self._names(wanted & ~kept)
+        if p_value(kept) < LEVEL and scale.any() and p_value(scale) < LEVEL:
+            return Verdict("rejected", self._names(scale), p_value(scale), SCALE)
+        if strict or len(failed) > most or p_value(kept) < LEVEL:
+            return Verdict("rejected", failed, p_value(kept))
+        return Verdict("partial", failed, p_value(kept), set_aside=failed)
 
     def _unit_slip(self, values: np.ndarray, step: int, wanted: np.ndarray, persistence: float) -> str:
         if persistence > 0.9:

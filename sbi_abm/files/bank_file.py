@@ -12,7 +12,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from sbi_abm.errors import InputError
-from sbi_abm.files.sealed import DAMAGE, Arrays, PathLike, reading, replacing, seal, unseal, writable
+from sbi_abm.files.sealed import DAMAGE, Arrays, reading, seal, unseal
+from sbi_abm.files.writing import PathLike, replacing, writable
 
 MAGIC = b"SBIABMBK"
 CHUNK_ROWS = 65_536

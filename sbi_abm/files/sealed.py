@@ -6,10 +6,8 @@ The layout is in docs/formats.md. Nothing here unpickles, imports or evaluates w
 import hashlib
 import json
 import os
-import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -17,10 +15,11 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from sbi_abm.errors import InputError
+from sbi_abm.files.writing import PathLike, replacing
 
-FORMAT_VERSION = 1
-PathLike = str | os.PathLike
+FORMAT_VERSION = 2
 Arrays = dict[str, np.ndarray]
+Record = tuple[dict, Arrays]  # a header of plain values, and named arrays
 
 
 def seal(kind: str, header: dict, arrays: Arrays) -> bytes:
@@ -29,7 +28,7 @@ def seal(kind: str, header: dict, arrays: Arrays) -> bytes:
     return safetensors.numpy.save(arrays, {"header": text, "sha256": _checksum(text, arrays)})
 
 
-def unseal(kind: str, data: bytes) -> tuple[dict, Arrays]:
+def unseal(kind: str, data: bytes) -> Record:
     """Call it within `reading`, which turns every sign of damage into a plain error."""
     arrays = safetensors.numpy.load(data)
     metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
@@ -82,26 +81,14 @@ def reading(kind: str, path: PathLike) -> Iterator[BinaryIO]:
         ) from error
 
 
+def save(kind: str, path: PathLike, record: Record) -> None:
+    """Writes a file of one record: a checkpoint, a fit or a stepwise network."""
+    with replacing(path) as file:
+        file.write(seal(kind, *record))
+
+
 @contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    target = writable(path)
-    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.tmp")
-    try:
-        with temporary.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    finally:
-        temporary.unlink(missing_ok=True)
-
-
-def writable(path: PathLike) -> Path:
-    """`path`, refused at once if long work could not be saved there."""
-    target = Path(path).resolve()
-    if target.exists() and not target.is_file():
-        raise InputError(f"Cannot write {os.fspath(path)!r}: it is not an ordinary file. Give a file name.")
-    if not (target.parent.is_dir() and os.access(target.parent, os.W_OK)):
-        raise InputError(f"Cannot write {os.fspath(path)!r}: its folder is missing or read-only. Choose another.")
-    return target
+def opened(kind: str, path: PathLike) -> Iterator[Record]:
+    """The record in such a file. Whatever is rebuilt from it within this block has its faults reported as damage."""
+    with reading(kind, path) as file:
+        yield unseal(kind, file.read())

@@ -10,8 +10,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from sbi_abm.errors import InputError
-from sbi_abm.inference import tables
 from sbi_abm.reporting.provenance import Record
+from sbi_abm.results import tables
 
 DOTS_PER_INCH = 170
 

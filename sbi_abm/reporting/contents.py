@@ -13,13 +13,13 @@ from sbi_abm.analysis.moment_choice import drop_each_moment
 from sbi_abm.analysis.ranking import Ranking
 from sbi_abm.analysis.surface import loss_surface
 from sbi_abm.errors import InputError
-from sbi_abm.inference.fit import Fit
-from sbi_abm.inference.tables import cell
 from sbi_abm.models.step import StepModel
-from sbi_abm.moments.observed import Observed
 from sbi_abm.reporting import plots, provenance
 from sbi_abm.reporting.blocks import Page, Section, figure, table
 from sbi_abm.reporting.plots.many import parameters_of
+from sbi_abm.results.fit import Fit
+from sbi_abm.results.tables import cell
+from sbi_abm.simulation.observed import Data
 
 SURFACE_POINTS, SURFACE_STEPS = 11, 200_000  # along each side, and periods simulated at each
 MOST_ASSETS = 12  # that get a figure through time
@@ -226,5 +226,5 @@ def of_table(frame: pd.DataFrame) -> Page:
     )
 
 
-def _name(observed: Observed) -> str:
+def _name(observed: Data) -> str:
     return "given moments" if observed.series is None else str(observed.series.name or "a series")

@@ -10,9 +10,9 @@ import pandas as pd
 from sbi_abm.analysis.checking import Check
 from sbi_abm.analysis.ranking import Ranking
 from sbi_abm.errors import InputError
-from sbi_abm.files.sealed import PathLike, replacing, writable
-from sbi_abm.inference.fit import Fit
+from sbi_abm.files.writing import PathLike, replacing, writable
 from sbi_abm.reporting import contents, provenance
+from sbi_abm.results.fit import Fit
 
 PAGES: dict[Any, Any] = {
     Fit: contents.of_fit,

@@ -5,16 +5,16 @@ import platform
 from importlib.metadata import version
 
 from sbi_abm import __version__
-from sbi_abm.inference.fit import Fit
-from sbi_abm.inference.tables import cell
-from sbi_abm.moments.observed import Observed
+from sbi_abm.results.fit import Fit
+from sbi_abm.results.tables import cell
+from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.task import Task
 
 LIBRARIES = ("numpy", "scipy", "pandas", "numba", "scikit-learn", "torch", "sbi")
 Record = dict[str, str]
 
 
-def of_data(observed: Observed) -> Record:
+def of_data(observed: Data) -> Record:
     series = observed.series
     if series is None:
         moments = ", ".join(f"{name} = {value!r}" for name, value in observed.moments.dropna().items())

@@ -9,10 +9,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sbi_abm.inference.tables import cell, formatted
+from sbi_abm.results.tables import cell, formatted
 
 if TYPE_CHECKING:
-    from sbi_abm.inference.fit import Fit
+    from sbi_abm.results.fit import Fit
 
 COLOURS = {"consistent": "green", "partial": "yellow", "rejected": "red", "unchecked": "yellow"}
 UNWRAPPED = 10_000  # columns, where output goes to a file or a pipe

@@ -10,7 +10,8 @@ import pandas as pd
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.files import bank_file
-from sbi_abm.files.sealed import Arrays, PathLike
+from sbi_abm.files.sealed import Arrays
+from sbi_abm.files.writing import PathLike
 from sbi_abm.models.model import Model
 from sbi_abm.moments.pipeline import MomentsLike, as_table
 from sbi_abm.moments.series import as_numbers

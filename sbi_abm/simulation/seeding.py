@@ -38,3 +38,8 @@ def generator(seed: int, purpose: str) -> np.random.Generator:
 def integer(seed: int, purpose: str) -> int:
     """A seed for a library that wants a plain one."""
     return int(_words(seed, purpose)[0] >> np.uint64(33))
+
+
+def mixed(seed: int, moments: np.ndarray) -> int:
+    """A seed of its own for each set of observed moments, so that fits of different data share no noise."""
+    return integer(seed, np.asarray(moments, "<f4").tobytes().hex())

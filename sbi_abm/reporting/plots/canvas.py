@@ -11,8 +11,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure, FigureBase
 
 from sbi_abm.errors import InputError, unknown
-from sbi_abm.inference.fit import Fit
-from sbi_abm.inference.tables import cell
+from sbi_abm.results.fit import Fit
+from sbi_abm.results.tables import cell
 
 # Okabe and Ito's palette. Dashes and markers repeat what colour says, so that a figure survives printing in grey.
 BLUE, RED, GREEN, PINK, ORANGE, SKY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9"

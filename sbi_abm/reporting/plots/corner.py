@@ -14,10 +14,10 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 
 from sbi_abm.analysis.comparison import Fits
 from sbi_abm.errors import InputError
-from sbi_abm.inference.fit import Fit
 from sbi_abm.models.priors import LogUniform, Prior, Share
 from sbi_abm.reporting.plots import canvas
 from sbi_abm.reporting.plots.canvas import BLACK, PALE, WIDTH, Target
+from sbi_abm.results.fit import Fit
 
 BINS = 80
 FLAT = 0.15  # relative variation of a density over its panel

@@ -6,11 +6,11 @@ from matplotlib.colors import LogNorm
 
 from sbi_abm.analysis.surface import LossSurface
 from sbi_abm.errors import InputError
-from sbi_abm.inference.fit import Fit
-from sbi_abm.inference.tables import cell
 from sbi_abm.models.priors import LogUniform
 from sbi_abm.reporting.plots import canvas
 from sbi_abm.reporting.plots.canvas import BLACK, BLUE, FONT, RED, WIDTH, Target
+from sbi_abm.results.fit import Fit
+from sbi_abm.results.tables import cell
 
 
 def convergence(fit: Fit, axes: Target = None) -> Axes:

@@ -1,0 +1,70 @@
+"""How far observed facts lie from simulated ones, and which parameter would close the gap."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+KNOTS = np.array([-2.0, -1.0, 0.0, 1.0, 2.0])  # standard deviations, were a fact normal
+FALSE_ALARMS = 0.005  # the chance that any fact of a right model is missed by more than `chance_miss`
+FEWEST_PATHS = 10
+TAIL = 0.1  # the share of simulations that count as extreme in a fact
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """The spread of each fact over simulated paths.
+
+    Attributes:
+        quantiles: An array (knots, facts), at the normal probabilities of `KNOTS`.
+        paths: How many paths they rest on.
+    """
+
+    quantiles: np.ndarray
+    paths: int
+
+    @classmethod
+    def of(cls, simulated: np.ndarray) -> "Bands":
+        """From an array (paths, facts), with NaN for what failed."""
+        paths = int(np.isfinite(simulated).any(axis=1).sum())
+        if paths < FEWEST_PATHS:
+            return cls(np.full((len(KNOTS), simulated.shape[1]), np.nan), paths)
+        quantile = np.quantile if np.isfinite(simulated).all() else np.nanquantile
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of a fact that is never defined
+            return cls(quantile(simulated, ndtr(KNOTS), axis=0, method="median_unbiased"), paths)
+
+    def misses(self, observed: np.ndarray) -> np.ndarray:
+        """Signed standard deviations. Many facts are skewed, so each is read off the band on the data's own side."""
+        lowest, low, median, high, highest = self.quantiles
+        above = observed > median
+        gap = abs(observed - median)
+        inner = np.where(above, high - median, median - low)
+        outer = np.where(above, highest - high, low - lowest)
+        # A tail that looks thinner than the middle is mostly chance, and a fact with no noise still has its rounding.
+        outer = np.maximum(np.maximum(outer, inner), 1e-5 * abs(median) + 1e-300)
+        size = np.where(gap < inner, gap / np.maximum(inner, 1e-300), 1 + (gap - inner) / outer)
+        return np.where(above, size, -size)
+
+    def chance_miss(self, facts: int) -> float:
+        """The largest miss that chance explains among so many facts, given that the bands are themselves estimates."""
+        return float(-stdtrit(max(self.paths // 2, 1), FALSE_ALARMS / 2 / max(facts, 1)))
+
+
+def lever(unit: np.ndarray, fact: np.ndarray, upwards: bool) -> tuple[int, bool] | None:
+    """The parameter that best takes a fact further in one direction, and whether it must rise for that.
+
+    Args:
+        unit: Draws from the prior, as its quantiles (rows, parameters).
+        fact: The fact in each row.
+        upwards: Whether the fact should be higher.
+
+    Returns:
+        None if the rows that go furthest that way are no different in any parameter.
+    """
+    order = np.argsort(-fact if upwards else fact)
+    extreme = unit[order[: max(1, int(TAIL * len(order)))]]
+    leaning = extreme.mean(axis=0) - unit.mean(axis=0)
+    best = int(abs(leaning).argmax())
+    standard_error = np.sqrt(1 / 12 / len(extreme))
+    return (best, bool(leaning[best] > 0)) if abs(leaning[best]) > max(0.1, 3.3 * standard_error) else None

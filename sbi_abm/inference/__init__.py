@@ -1,1 +1,0 @@
-"""`Fit`, and one module for each method that makes one."""

@@ -1,5 +1,0 @@
-"""The method of simulated moments."""
-
-from sbi_abm.inference.msm.estimator import fit_msm
-
-__all__ = ["fit_msm"]

@@ -1,1 +1,0 @@
-"""Everything that trains or runs a network. Importing any module here loads torch and sbi."""

@@ -1,5 +1,0 @@
-"""Surrogate search on a Gaussian-process emulator."""
-
-from sbi_abm.inference.surrogate.search import fit_surrogate
-
-__all__ = ["fit_surrogate"]

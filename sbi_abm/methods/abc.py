@@ -1,0 +1,139 @@
+"""Rejection ABC: keep the simulations whose moments lie nearest the data's, then adjust them by regression."""
+
+from functools import partial
+from typing import Any, Unpack
+
+import numpy as np
+
+from sbi_abm.errors import InputError, whole_number
+from sbi_abm.methods.problem import Answer, Method, Options, Problem
+from sbi_abm.methods.run import run
+from sbi_abm.methods.simulator import Simulator, usual_budget
+from sbi_abm.methods.survey import Survey, exploring, in_random_order
+from sbi_abm.models.model import Model
+from sbi_abm.models.priors import Prior
+from sbi_abm.results.findings import Finding
+from sbi_abm.results.fit import Fit
+from sbi_abm.simulation.bank import Bank
+from sbi_abm.simulation.observed import Data, check_served
+from sbi_abm.simulation.task import Task, as_task
+
+BUDGET = 200_000
+SMALLEST_BUDGET = 20
+FEWEST_KEPT = 30
+FURTHEST = 2.0  # standard deviations of the kept rows, beyond which regression does not extrapolate
+LENGTH_FACTOR = 1.5  # in a bank of many lengths, rows further than this from the data's are passed over
+
+
+def fit_abc(
+    source: Bank | Task | Model | str,
+    returns: Any,
+    quantile: float | None = None,
+    tolerance: float | None = None,
+    *,
+    adjust: bool = True,
+    **options: Unpack[Options],
+) -> Fit:
+    """Rejection ABC, with the regression adjustment of Beaumont, Zhang and Balding (2002).
+
+    The distance is Euclidean over moments in units of their spread under the prior, so their own units do not matter.
+
+    Args:
+        source: A bank, or a task to simulate one from.
+        returns: The data: a series, a frame of several, or an `Observed`.
+        quantile: The share of rows to keep. By default 1%, but between 200 and 2,000 rows.
+        tolerance: Keep the rows within this distance instead.
+        adjust: Whether to move the kept rows by regression to where their distance would be zero.
+        **options: Those of every fit. With a bank, `budget` is how many of its rows to use.
+
+    Returns:
+        The fit. Its `details` hold the tolerance reached and the acceptance rate.
+    """
+    if quantile is not None and (tolerance is not None or not 0 < quantile <= 1):
+        raise InputError(
+            f"Give either a quantile above 0 and at most 1, or a tolerance; got {quantile!r}, {tolerance!r}."
+        )
+    check_tolerance(tolerance)
+    solve = partial(_solve, quantile=quantile, tolerance=tolerance, adjust=adjust)
+    if not isinstance(source, Bank):
+        task = as_task(source)
+        everything = exploring(share=1.0, most=np.iinfo(np.int64).max)
+        method = Method("abc", everything, solve, usual_budget(task, BUDGET), SMALLEST_BUDGET)
+        return run(method, task, returns, **options)
+
+    bank = source
+    if (budget := options.get("budget")) is not None:
+        bank = in_random_order(source).take(slice(whole_number("budget", budget, SMALLEST_BUDGET)))
+    check_served(bank.task, returns, "bank")
+    method = Method("abc", lambda _: [Survey.of(bank)], solve, usual_budget=None, stored_rows=len(bank))
+    return run(method, bank.task, returns, **options)
+
+
+def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: float | None, adjust: bool) -> Answer:
+    bank = problem.survey.bank
+    stretch = np.log(bank.lengths / problem.task.lengths[0])
+    near = abs(stretch) <= max(np.log(LENGTH_FACTOR), np.quantile(abs(stretch), 0.05))
+    rows = np.flatnonzero(near & ~bank.failed)
+    theta = bank.theta.to_numpy()[rows]
+    moments = bank.moments.to_numpy()[rows]
+    distances = np.linalg.norm(problem.offsets(moments, problem.values), axis=1)
+
+    if tolerance is not None:
+        qualifying = int((distances <= tolerance).sum())
+    elif quantile is not None:
+        qualifying = round(quantile * near.sum())
+    else:
+        qualifying = int(np.clip(near.sum() // 100, min(200, near.sum() // 5), 2000))
+    count = min(max(qualifying, FEWEST_KEPT), len(rows))
+    findings = []
+    if qualifying < FEWEST_KEPT:
+        opening = "Only" if tolerance is None else f"The tolerance {tolerance:g} was not reached: only"
+        text = f"{opening} {qualifying} of {near.sum():,} simulations qualify. The nearest {FEWEST_KEPT} are kept."
+        findings.append(Finding("tolerance", "caution", text, "few simulations came near the data"))
+
+    def respond(data: Data) -> np.ndarray:
+        offsets = problem.offsets(moments, data.moments.to_numpy())
+        nearest = np.argsort(np.linalg.norm(offsets, axis=1))[:count]
+        rng = problem.rng("abc draws")
+        kept = rng.permutation(nearest)  # in order of distance, two fits from one bank would pair the same rows
+        if not adjust:
+            return theta[kept]
+        regressors = np.column_stack([offsets[kept], stretch[rows[kept]]])
+        return adjusted(problem.prior, theta[kept], regressors, np.ones(count))
+
+    details = {
+        "tolerance": float(np.sort(distances)[count - 1]),
+        "acceptance_rate": count / near.sum(),
+        "effective_sample_size": count,
+        "adjusted": adjust,
+    }
+    return Answer(respond(problem.data), respond=respond, findings=tuple(findings), details=details)
+
+
+def check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not tolerance >= 0:
+        raise InputError(f"tolerance must be zero or more, but it is {tolerance!r}.")
+
+
+def adjusted(prior: Prior, theta: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Moves each draw along the fitted plane to where its offsets would be zero.
+
+    It works on normal scores, so that draws stay inside the prior. Too few rows to fit a plane stay as they are.
+    """
+    weights = weights / weights.sum()
+    spent_freedom = (1 + offsets.shape[1]) * (weights**2).sum()
+    if spent_freedom > 1 / 3:
+        return theta
+    scores = prior.to_normal(theta)
+    centre = weights @ offsets
+    variances, axes = np.linalg.eigh((offsets - centre).T * weights @ (offsets - centre))
+    varying = variances > 1e-12 * variances[-1]
+    whiten = axes[:, varying] / np.sqrt(variances[varying])
+    regressors = (offsets - centre) @ whiten
+    # Real data often lie off the thin side of the kept rows, where the plane would be confident and wrong.
+    target = np.clip(-centre @ whiten, -FURTHEST, FURTHEST)
+    slopes = regressors.T * weights @ scores
+    mean = weights @ scores
+    # Residuals of a fitted plane are too small, and its height is uncertain: both would narrow the posterior.
+    widening = np.sqrt((1 + (1 + target @ target) * (weights**2).sum()) / (1 - spent_freedom))
+    return prior.from_normal(mean + target @ slopes + widening * (scores - mean - regressors @ slopes))

@@ -1,0 +1,135 @@
+"""Many assets and rolling windows from one network, as one table. A row depends on nothing that comes after it."""
+
+from collections.abc import Iterable, Mapping
+from itertools import compress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.errors import InputError, check_level, whole_number
+from sbi_abm.methods.npe.rolling import Rolling, WindowFit
+from sbi_abm.methods.npe.sampler import Sampler
+from sbi_abm.methods.npe.windows import window_ends
+from sbi_abm.moments.series import as_series
+from sbi_abm.progress import progress
+from sbi_abm.results import conclusion, predictive
+from sbi_abm.simulation.observed import check_length_served, observe
+from sbi_abm.simulation.runner import Runner
+
+LABELS = ("asset", "start", "end", "length", "verdict", "failed", "comparable")
+TEXTS = ("note", "explanation", "findings")
+INCOMPARABLE = "Other moments are set aside than in the last estimate, which alone can move it."
+
+
+def fit_many(
+    posterior: Sampler,
+    simulations: int,
+    frame: Any,
+    window: int | None = None,
+    step: int | str | None = None,
+    *,
+    without: Iterable[str] = (),
+    strict: bool = False,
+    seed: int = 0,
+    level: float = 0.9,
+    threads: int | None = None,
+    client: Any = None,
+) -> pd.DataFrame:
+    """A series that cannot be fitted gets a rejected row with the reason in `note`, and spoils no other."""
+    task = posterior.task
+    wanted = task.moments.mask(without)
+    if window is not None:
+        window = whole_number("window", window)
+        check_length_served(task, window, "posterior")
+    elif step is not None:
+        raise InputError("A step needs a window: give window= (--window) too.")
+    check_level(level)
+    if clashing := set(task.prior) & {*LABELS, *TEXTS}:
+        raise InputError(f"The parameter {clashing.pop()!r} has the name of a column of this table. Rename it.")
+
+    rows: list[dict] = []
+    assets = _assets(frame)
+    with progress("fitting", len(assets), " assets") as bar:
+        for asset, series in assets.items():
+            try:
+                data = _usable(series, window, posterior)
+                length = window or len(data)
+                ends = window_ends(data.index, length, step)
+            except InputError as error:
+                if len(assets) == 1 and window is not None:
+                    raise
+                rows.append({"asset": asset, "verdict": "rejected", "failed": ""} | dict.fromkeys(TEXTS, str(error)))
+                continue
+            runner = Runner(task.replace(length=length), threads=threads, client=client)
+            rolling = Rolling(posterior, runner, wanted, strict, seed, predictive.usual_paths(task, simulations))
+            set_aside = None  # in the asset's last estimate
+            for end, fit in zip(ends, rolling.fit(data, ends), strict=True):
+                comparable = fit.draws is not None and set_aside in (None, fit.verdict.set_aside)
+                set_aside = set_aside if fit.draws is None else fit.verdict.set_aside
+                place = {
+                    "asset": asset,
+                    "start": data.index[end - length],
+                    "end": data.index[end - 1],
+                    "length": length,
+                }
+                rows.append(place | _row(fit, list(task.prior), comparable, level))
+                bar.update(1 / len(ends))
+
+    figures = [name + part for name in task.prior for part in ("", "_low", "_high")]
+    table = pd.DataFrame(rows, columns=[*LABELS, *figures, *TEXTS])
+    table = table.astype({"length": "Int64"} | dict.fromkeys(figures, float))
+    table["comparable"] = table["comparable"].eq(True)
+    table.attrs = {
+        "model": task.model.name,
+        "prior": str(task.prior),
+        "fixed": task.fixed,
+        "moments": ", ".join(compress(task.moments, wanted)),
+        "window": window,
+        "step": step,
+        "strict": strict,
+        "seed": seed,
+        "level": level,
+    }
+    return table
+
+
+def _row(fit: WindowFit, parameters: list[str], comparable: bool, level: float) -> dict:
+    notes = [fit.verdict.cause, *(finding.text for finding in fit.found if finding.kind not in conclusion.KINDS)]
+    findings = [finding.text for finding in fit.found]
+    row: dict = {"verdict": fit.verdict.status, "failed": " ".join(fit.verdict.failed), "comparable": comparable}
+    if fit.draws is not None:
+        quantiles = np.quantile(fit.draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0)
+        for name, (median, low, high) in zip(parameters, quantiles.T, strict=True):
+            row |= {name: median, f"{name}_low": low, f"{name}_high": high}
+        if not comparable:
+            notes.append(INCOMPARABLE)
+            findings.append(INCOMPARABLE)
+    texts = " ".join(filter(None, notes)), fit.verdict.explanation, " ".join(findings)
+    return row | dict(zip(TEXTS, texts, strict=True))
+
+
+def _assets(frame: Any) -> dict:
+    if isinstance(frame, pd.Series):
+        return {frame.name or "data": frame}
+    if isinstance(frame, pd.DataFrame) and not frame.columns.is_unique:
+        raise InputError("Two columns have the same name. Name each asset once.")
+    if isinstance(frame, pd.DataFrame | Mapping):
+        return dict(frame.items())
+    if isinstance(frame, str) or not hasattr(frame, "__len__"):
+        raise InputError(
+            f"Expected series of returns, but got a {type(frame).__name__}. Read a file with sa.read_assets."
+        )
+    return dict(enumerate(frame)) if len(frame) and np.ndim(frame[0]) else {"data": frame}
+
+
+def _usable(series: Any, window: int | None, posterior: Sampler) -> pd.DataFrame:
+    if isinstance(series, InputError):
+        raise series
+    # In a frame of several assets, NaN marks the days on which this one did not trade.
+    series = as_series(series).dropna()
+    if window is None:
+        check_length_served(posterior.task, observe(posterior.task, series)[1].length, "posterior")
+    elif len(series) < window:
+        raise InputError(f"A series of {len(series):,} values is too short for a window of {window:,}.")
+    return series.to_frame()

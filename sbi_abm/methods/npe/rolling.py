@@ -1,0 +1,114 @@
+"""The steps of a single NPE fit, taken for many windows of one series at once."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.diagnostics.bands import Bands
+from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.methods import influence
+from sbi_abm.methods.npe.sampler import Sampler
+from sbi_abm.moments.pipeline import Moments
+from sbi_abm.results import predictive
+from sbi_abm.results.conclusion import Concluder
+from sbi_abm.results.findings import Finding
+from sbi_abm.simulation import seeding
+from sbi_abm.simulation.runner import Runner
+
+DRAWS = 1000
+CALMER_DRAWS = 250  # without the largest day, where only the medians are needed
+WINDOWS_TOGETHER = 256
+SAME_ANSWER = 0.5  # posterior standard deviations, within which two windows share their predictive paths
+UNDEFINED = Verdict("rejected", cause="The window is constant, or is not finite.")
+
+
+@dataclass(frozen=True, eq=False)
+class WindowFit:
+    verdict: Verdict
+    found: tuple[Finding, ...] = ()
+    draws: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rolling:
+    """Fits windows of the length of `runner`'s task, and checks each answer on `checking_paths` of its paths."""
+
+    posterior: Sampler
+    runner: Runner
+    wanted: np.ndarray
+    strict: bool
+    seed: int
+    checking_paths: int
+
+    def fit(self, frame: pd.DataFrame, ends: np.ndarray) -> Iterator[WindowFit]:
+        """For the window of `frame` that stops before each of `ends`."""
+        length = self.runner.task.lengths[0]
+        windows = np.lib.stride_tricks.sliding_window_view(frame.to_numpy()[:, 0], length)
+        checked = _Checked(self.runner, self.checking_paths)
+        for first in range(0, len(ends), WINDOWS_TOGETHER):
+            starts = ends[first : first + WINDOWS_TOGETHER] - length
+            yield from self._fit_together(windows[starts], [frame.index[start:] for start in starts], checked)
+
+    def _fit_together(self, windows: np.ndarray, dates: list[pd.Index], checked: "_Checked") -> Iterator[WindowFit]:
+        task, survey = self.runner.task, self.posterior.survey
+        facts = self._concluder.facts.compute(windows)
+        moments = facts[:, : len(task.moments)]
+        self.posterior.check_serves(moments)
+        of_returns = task.model.observes == "returns"
+        persistence = Moments("acf_1").compute(windows)[:, 0] if of_returns else None
+        strict = self.strict or not survey.can_set_aside
+        verdicts = survey.reach.judge(moments, task.lengths[0], self.wanted, strict, persistence)
+
+        used = np.array([self.wanted & task.moments.mask(verdict.set_aside) for verdict in verdicts])
+        lengths = np.full(len(windows), task.lengths[0])
+        seed = seeding.mixed(self.seed, moments[0])
+        draws = self.posterior.draw(moments, lengths, used, DRAWS, seed)
+        if of_returns:
+            calmer, days = influence.without_largest_day(windows)
+            others = self.posterior.draw(task.moments.compute(calmer), lengths, used, CALMER_DRAWS, seed)
+
+        for row, verdict in enumerate(verdicts):
+            if not np.isfinite(moments[row, self.wanted]).all():
+                yield WindowFit(UNDEFINED)
+                continue
+            answer, bands, raised = None, None, list(survey.findings)
+            if verdict.status != "rejected":
+                answer = draws[row]
+                bands = checked.bands(answer, seeding.mixed(self.seed, moments[row, self.wanted]))
+                if of_returns:
+                    move = windows[row, days[row]]
+                    raised += influence.describe(task.prior, answer, others[row], dates[row], days[row], move)
+            names = tuple(compress(task.moments.names, used[row]))
+            verdict, found = self._concluder.conclude(verdict, facts[row], names, answer, bands, raised)
+            yield WindowFit(verdict, found, None if verdict.status == "rejected" else answer)
+
+    @cached_property
+    def _concluder(self) -> Concluder:
+        survey = self.posterior.survey
+        return Concluder(self.runner.task, survey.reach, survey.bank, self.strict)
+
+
+class _Checked:
+    """Predictive bands of the windows so far. Overlapping windows have nearly the same posterior, and share them."""
+
+    def __init__(self, runner: Runner, paths: int) -> None:
+        self.runner = runner
+        self.paths = paths
+        self.centres = np.empty((0, len(runner.task.prior)))
+        self.earlier: list[Bands] = []
+
+    def bands(self, draws: np.ndarray, seed: int) -> Bands | None:
+        if not self.paths:
+            return None
+        unit = self.runner.task.prior.to_unit(draws)
+        centre = unit.mean(axis=0)
+        distances = (abs(self.centres - centre) / (unit.std(axis=0) + 1e-12)).max(axis=1)
+        if len(distances) and distances.min() < SAME_ANSWER:
+            return self.earlier[distances.argmin()]
+        self.centres = np.vstack([self.centres, centre])
+        self.earlier.append(Bands.of(predictive.simulate_facts(self.runner, draws, self.paths, seed).to_numpy()))
+        return self.earlier[-1]

@@ -1,0 +1,98 @@
+"""Neural posterior estimation: from a bank to a `Posterior`."""
+
+import time
+from dataclasses import replace
+
+import numpy as np
+
+from sbi_abm.diagnostics.calibration import calibration_table, information_gain
+from sbi_abm.errors import InputError
+from sbi_abm.methods.npe.posterior import Posterior
+from sbi_abm.methods.npe.sampler import encode
+from sbi_abm.methods.survey import Survey, in_random_order
+from sbi_abm.moments.scaling import check_distinct
+from sbi_abm.networks.density import train_density
+from sbi_abm.results.findings import Finding
+from sbi_abm.results.tables import plain
+from sbi_abm.simulation.bank import Bank
+
+FEWEST_ROWS = 100
+ROWS_AT_ONCE = 50_000  # to keep float64 copies small
+
+
+def train(
+    bank: Bank,
+    seed: int = 0,
+    *,
+    estimator: str | None = None,
+    trainer: str = "fast",
+    epochs: int | None = None,
+    width: int = 64,
+    members: int = 1,
+    masking: bool = True,
+    device: str = "cpu",
+) -> Posterior:
+    """Trains one of sbi's estimators, or an ensemble of `members` of them, and checks it on held-out rows.
+
+    With `masking` moments are hidden at random, so that the one network serves any subset of them.
+    `trainer="sbi"` hands the same rows and network to sbi's own NPE trainer.
+    """
+    if not isinstance(bank, Bank):
+        raise InputError(f"Expected a Bank, but got {type(bank).__name__}. Make one with sa.simulate or sa.Bank.load.")
+    started = time.perf_counter()
+    task = bank.task
+    survey = Survey.of(bank)
+    shuffled = in_random_order(bank)  # the first rows are held out
+    rows = np.flatnonzero(~shuffled.failed)
+    if len(rows) < FEWEST_ROWS:
+        raise InputError(
+            f"Training needs at least {FEWEST_ROWS} usable rows, but the bank has {len(rows)}. Simulate more."
+        )
+    theta, moments, lengths = (array[rows] for array in shuffled.arrays().values())
+    check_distinct(moments, task.moments.names)
+
+    pieces = [slice(start, start + ROWS_AT_ONCE) for start in range(0, len(rows), ROWS_AT_ONCE)]
+    features = np.concatenate([encode(task, survey.reach.scaling, moments[piece], lengths[piece]) for piece in pieces])
+    scores = np.concatenate([task.prior.to_normal(theta[piece]).astype(np.float32) for piece in pieces])
+    held_out = int(np.clip(len(rows) // 20, min(len(rows) // 5, 500), 10_000))
+    density, history = train_density(
+        scores,
+        features,
+        held_out,
+        seed,
+        estimator=estimator,
+        trainer=trainer,
+        epochs=epochs,
+        width=width,
+        members=members,
+        masking=masking,
+        device=device,
+    )
+
+    posterior = Posterior(task, density, survey.reach, fingerprint=bank.fingerprint)
+    checks = _check(posterior, theta[:held_out], moments[:held_out], lengths[:held_out])
+    training: dict = {
+        "rows": len(bank),
+        "bank_seed": bank.seed,
+        "seed": int(seed),
+        "trainer": trainer,
+        "history": history,
+    }
+    training |= checks | {"seconds": time.perf_counter() - started}
+    return replace(posterior, found=(*survey.findings, *_miscalibration(checks)), training=plain(training))
+
+
+def _check(posterior: Posterior, theta: np.ndarray, moments: np.ndarray, lengths: np.ndarray) -> dict:
+    prior = posterior.task.prior
+    gain, error = information_gain(posterior.log_prob(theta, moments, length=lengths), prior.log_prob(theta))
+    draws = posterior.sample(moments[:1000], 100, length=lengths[:1000])
+    table = calibration_table(draws, theta[:1000], prior)
+    return {"information_gain": gain, "information_gain_error": error, "calibration": table.to_dict("index")}
+
+
+def _miscalibration(checks: dict) -> list[Finding]:
+    faults = [f"{name} ({row['finding']})" for name, row in checks["calibration"].items() if row["finding"] != "ok"]
+    if not faults:
+        return []
+    text = f"On held-out simulations the network is miscalibrated for {', '.join(faults)}. Train on more rows."
+    return [Finding("miscalibration", "caution", text, "the network is miscalibrated")]

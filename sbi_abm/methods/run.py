@@ -1,0 +1,130 @@
+"""The one function that runs every fit: observe, explore, judge, call the method, check the answer."""
+
+import time
+from dataclasses import replace
+from typing import Any, Unpack
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.errors import InputError, unknown, whole_number
+from sbi_abm.methods import influence
+from sbi_abm.methods.problem import Answer, Method, Options, Problem
+from sbi_abm.methods.simulator import Simulator
+from sbi_abm.methods.survey import Survey
+from sbi_abm.moments.scaling import check_distinct
+from sbi_abm.results import predictive
+from sbi_abm.results.conclusion import Concluder
+from sbi_abm.results.fit import Fit
+from sbi_abm.simulation import seeding
+from sbi_abm.simulation.observed import Data, observe
+from sbi_abm.simulation.runner import Runner
+from sbi_abm.simulation.task import Task
+
+CHECKING_SHARE = 12  # at most one path in so many goes to checking the answer
+
+
+def run(method: Method, task: Task, given: Any, **options: Unpack[Options]) -> Fit:
+    """Fits `task` to the series, or the table of moments, that the user has `given`."""
+    started = time.perf_counter()
+    for name in options.keys() - Options.__annotations__.keys():
+        raise unknown(f"option of {method.name}:", name, Options.__annotations__)
+    seed = whole_number("seed", options.get("seed", 0), 0)
+
+    task, data = observe(task, given)
+    wanted = wanted_moments(task, data, options.get("without", ()))
+    method.check_data(task, data, wanted)
+    data_seed = seeding.mixed(seed, data.moments.to_numpy()[wanted])
+    simulator = _simulator(method, task, seed, data_seed, options)
+
+    for survey in method.explore(simulator):
+        verdict = judge(survey, task, data, wanted, options.get("strict", False), options.get("verdict"))
+        if verdict.status == "rejected":
+            break
+    problem = Problem(task, data, wanted, wanted & task.moments.mask(verdict.set_aside), survey, data_seed)
+
+    # Where the scale itself is out of reach, even the nearest point would mean nothing.
+    worth_solving = verdict.status != "rejected" or (method.finds_nearest and not verdict.cause)
+    answer = method.solve(problem, simulator) if worth_solving else Answer()
+    answer, verdict = _checked(answer, verdict, problem, simulator, options.get("strict", False))
+
+    draws = pd.DataFrame(answer.draws if verdict.status != "rejected" else None, columns=list(task.prior), dtype=float)
+    keeps_estimate = answer.estimate is not None and (len(draws) > 0 or method.finds_nearest)
+    settings = {"budget": None if method.stored_rows else simulator.runner.budget, "strict": options.get("strict")}
+    return Fit(
+        task=task,
+        method=method.name,
+        observed=data,
+        verdict=verdict,
+        estimate=pd.Series(answer.estimate, list(task.prior)) if keeps_estimate else draws.median(),
+        draws=draws,
+        used=problem.names,
+        seed=seed,
+        simulations=method.stored_rows or simulator.spent,
+        seconds=time.perf_counter() - started,
+        found=answer.findings,
+        details={name: value for name, value in settings.items() if value} | dict(answer.details),
+        tables=dict(answer.tables),
+        predicted=answer.predicted,
+        learnt=answer.learnt,
+    )
+
+
+def wanted_moments(task: Task, data: Data, without: Any) -> np.ndarray:
+    wanted = task.moments.mask(without) & np.isfinite(data.moments.to_numpy())
+    if not wanted.any():
+        raise InputError("Every observed moment was left out. Keep at least one.")
+    return wanted
+
+
+def judge(
+    survey: Survey, task: Task, data: Data, wanted: np.ndarray, strict: bool = False, earlier: Verdict | None = None
+) -> Verdict:
+    """Whether the data are within the model's reach. What an `earlier` verdict set aside stays so."""
+    bank = survey.bank
+    check_distinct(bank.moments.to_numpy()[~bank.failed][:, wanted], np.array(task.moments.names, object)[wanted])
+    aside = earlier.set_aside if earlier else ()
+    persistence = np.array([data.persistence]) if task.model.observes == "returns" else None
+    (verdict,) = survey.reach.judge(
+        data.moments.to_numpy()[None],
+        task.lengths[0],
+        wanted & task.moments.mask(aside),
+        strict or not survey.can_set_aside,
+        persistence,
+    )
+    if not aside:
+        return verdict
+    failed = (*aside, *verdict.failed)
+    if verdict.status == "rejected":
+        return replace(verdict, failed=failed)
+    return replace(verdict, status="partial", failed=failed, set_aside=failed)
+
+
+def _simulator(method: Method, task: Task, seed: int, data_seed: int, options: Options) -> Simulator:
+    budget = options.get("budget")
+    if budget is not None:
+        budget = whole_number("budget", budget, method.smallest_budget)
+    if method.usual_budget is None:  # only the check is left to simulate
+        reserve = predictive.usual_paths(task, method.stored_rows)
+        budget = None
+    else:
+        budget = budget or max(method.usual_budget, method.smallest_budget)
+        reserve = min(method.checking_paths, budget // CHECKING_SHARE)
+    return Simulator(Runner(task, budget, options.get("threads"), options.get("client")), seed, data_seed, reserve)
+
+
+def _checked(
+    answer: Answer, verdict: Verdict, problem: Problem, simulator: Simulator, strict: bool
+) -> tuple[Answer, Verdict]:
+    """The answer with its predictive check and every finding, and the verdict that answers for them."""
+    findings = [*problem.survey.findings, *answer.findings]
+    predicted = answer.predicted
+    if answer.draws is not None and verdict.status != "rejected":
+        if answer.respond is not None:
+            findings += influence.driving_day(problem.task, problem.data, answer.draws, answer.respond)
+        if predicted is None and simulator.reserve:
+            predicted = simulator.facts(answer.draws)
+    concluder = Concluder(problem.task, problem.survey.reach, problem.survey.bank, strict)
+    verdict, found = concluder.conclude_fit(verdict, problem.data, problem.names, answer.draws, predicted, findings)
+    return replace(answer, findings=found, predicted=predicted), verdict

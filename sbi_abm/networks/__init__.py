@@ -1,0 +1,1 @@
+"""Estimators, the training loop and the next-step network: the only home of torch."""

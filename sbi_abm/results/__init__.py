@@ -1,0 +1,1 @@
+"""What a fit has to say: `Fit`, its findings, and its tables."""

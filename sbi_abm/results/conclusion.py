@@ -1,0 +1,152 @@
+"""The last step of every fit: all its findings, and a verdict that answers for them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.diagnostics import identifiability
+from sbi_abm.diagnostics.bands import Bands, lever
+from sbi_abm.diagnostics.reach import SCALE, Reach
+from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.moments.pipeline import Moments
+from sbi_abm.results import identification, predictive
+from sbi_abm.results.findings import Finding
+from sbi_abm.results.tables import told_apart
+from sbi_abm.simulation.bank import Bank
+from sbi_abm.simulation.observed import Data
+from sbi_abm.simulation.task import Task
+
+CLEAR_MISS = 3.0  # standard deviations
+MOST_BANK_ROWS = 5000  # plenty to see which parameter moves a fact
+KINDS = (*identification.KINDS, "missed fact")  # of the findings that are made here
+
+
+@dataclass(frozen=True, eq=False)
+class Concluder:
+    """Concludes fits of one task at one length.
+
+    Attributes:
+        task: At the data's length.
+        reach: What the prior can produce, for describing a fit that has no paths of its own.
+        bank: Draws from the prior, for saying which prior to widen.
+        strict: Whether to reject where the verdict would be "partial".
+    """
+
+    task: Task
+    reach: Reach | None = None
+    bank: Bank | None = None
+    strict: bool = False
+
+    def conclude_fit(
+        self,
+        verdict: Verdict,
+        data: Data,
+        used: tuple[str, ...],
+        draws: np.ndarray | None,
+        predicted: pd.DataFrame | None,
+        raised: Iterable[Finding],
+    ) -> tuple[Verdict, tuple[Finding, ...]]:
+        """`conclude`, from the data and the facts of the fit's fresh paths."""
+        bands = None if predicted is None else Bands.of(predicted.reindex(columns=self.facts.names).to_numpy())
+        observed = predictive.observed_facts(self.task, data).to_numpy()
+        return self.conclude(verdict, observed, used, draws, bands, raised)
+
+    def conclude(
+        self,
+        verdict: Verdict,
+        observed: np.ndarray,
+        used: tuple[str, ...],
+        draws: np.ndarray | None,
+        bands: Bands | None,
+        raised: Iterable[Finding],
+    ) -> tuple[Verdict, tuple[Finding, ...]]:
+        """The final verdict, which is never better than the first, and every finding.
+
+        Args:
+            verdict: On whether the data are within the prior's reach.
+            observed: The data's value of each of `facts`.
+            used: The moments that the answer rests on.
+            draws: The answer, if there is one.
+            bands: Of `facts`, over fresh paths from the answer, if there are any.
+            raised: What the method and the earlier checks found.
+        """
+        misses = np.full(len(observed), np.nan) if bands is None else bands.misses(observed)
+        fitted = np.array([name in used for name in self.facts.names])
+        beyond_chance = fitted & (abs(misses) > (np.inf if bands is None else bands.chance_miss(len(used))))
+        missed = [name for name, flag in zip(self.facts.names, beyond_chance, strict=True) if flag]
+        verdict = replace(verdict, failed=tuple(dict.fromkeys([*verdict.failed, *missed])))
+
+        prior = self.task.prior
+        known = {} if draws is None else identifiability.parameters(draws, prior)
+        findings = [
+            *self._missed_facts(verdict, observed, fitted, bands, misses),
+            *identification.stuck_findings(known, prior),
+            *raised,
+        ]
+        if (beyond_chance & (self.facts.dimensions > 0)).any():
+            verdict = replace(verdict, status="rejected", cause=verdict.cause or SCALE)
+        elif verdict.status != "rejected" and any(finding.severity == "misfit" for finding in findings):
+            verdict = replace(verdict, status="rejected" if self.strict else "partial")
+        if draws is not None and verdict.status != "rejected":
+            findings = [*identification.findings(draws, prior, known, verdict.status != "partial"), *findings]
+        reservations = tuple(dict.fromkeys(one.brief for one in findings if one.brief and one.severity != "note"))
+        return replace(verdict, reservations=reservations), tuple(dict.fromkeys(findings))
+
+    @cached_property
+    def facts(self) -> Moments:
+        """The task's moments, then the facts that are shown although they are not fitted."""
+        return predictive.facts(self.task)
+
+    def _missed_facts(
+        self, verdict: Verdict, observed: np.ndarray, fitted: np.ndarray, bands: Bands | None, misses: np.ndarray
+    ) -> list[Finding]:
+        """One for each moment that failed, and for any other fact that is clearly missed."""
+        names = self.facts.names
+        failed = np.array([name in verdict.failed for name in names])
+        described = []
+        for i in np.flatnonzero(failed | (abs(misses) > CLEAR_MISS)).tolist():
+            source, miss = bands, misses[i]
+            if not abs(miss) > 2 and self.reach is not None:  # the answer's own paths do not show why it failed
+                values = observed[: len(self.task.moments)]
+                kept = (fitted & ~failed)[: len(values)]
+                source = self.reach.bands(values, self.task.lengths[0], kept)
+                miss = source.misses(values)[i]
+            if source is None:
+                continue
+            value, low, high = told_apart(observed[i], *source.quantiles[[0, -1], i])
+            text = (
+                f"The data's {names[i]} is too {'high' if miss > 0 else 'low'} for the model, by {abs(miss):.1f} "
+                f"standard deviations: {value}, where the model gives {low} to {high}."
+            )
+            if failed[i]:
+                described.append(Finding("missed fact", "misfit", text + self._advice(i, miss > 0)))
+            elif fitted[i]:
+                text += f" Among {fitted.sum()} fitted moments that can be chance."
+                described.append(Finding("missed fact", "caution", text, f"it misses {names[i]}, perhaps by chance"))
+            else:
+                brief = f"it misses {names[i]}, which was not fitted"
+                described.append(Finding("missed fact", "caution", f"{text} It was not fitted.", brief))
+        return described
+
+    def _advice(self, moment: int, upwards: bool) -> str:
+        if self._prior_rows is None:
+            return ""
+        unit, moments = self._prior_rows
+        found = lever(unit, moments[:, moment], upwards)
+        if found is None:
+            return " No parameter was seen to move it that way, so a wider prior is unlikely to help."
+        name = list(self.task.prior)[found[0]]
+        return (
+            f" To come nearer, widen the prior of {name} ({self.task.prior[name]}) {'up' if found[1] else 'down'}wards."
+        )
+
+    @cached_property
+    def _prior_rows(self) -> tuple[np.ndarray, np.ndarray] | None:
+        if self.bank is None or not len(self.bank):
+            return None
+        rows = np.flatnonzero(~self.bank.failed)
+        rows = rows[:: -(-len(rows) // MOST_BANK_ROWS)]
+        return self.task.prior.to_unit(self.bank.theta.to_numpy()[rows]), self.bank.moments.to_numpy()[rows]

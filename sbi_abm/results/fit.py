@@ -1,0 +1,230 @@
+"""What every method returns."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.diagnostics import identifiability
+from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.errors import InputError, check_level
+from sbi_abm.files import sealed
+from sbi_abm.files.writing import PathLike
+from sbi_abm.models.model import Model
+from sbi_abm.models.priors import Marginal
+from sbi_abm.moments.pipeline import MomentsLike
+from sbi_abm.results import conclusion, identification, predictive, reweighting, tables
+from sbi_abm.results.findings import Finding, stored_findings
+from sbi_abm.simulation import seeding
+from sbi_abm.simulation.observed import Data
+from sbi_abm.simulation.runner import Runner
+from sbi_abm.simulation.task import Task
+
+STORED_AS_THEY_ARE = ("method", "seed", "simulations", "seconds", "details")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A model fitted to data. Where there is no answer, as after a rejection, `draws` is empty and `estimate` NaN.
+
+    Attributes:
+        task: At the data's length.
+        method: Its name.
+        observed: The data, with their moments.
+        verdict: Whether the model can produce them.
+        estimate: By parameter: the median of the draws, or a search's best point.
+        draws: A row for each posterior draw, and a column for each parameter.
+        used: The moments that the answer rests on.
+        seed: As given.
+        simulations: The paths behind the answer.
+        seconds: How long it took.
+        found: Every finding, with its kind and severity.
+        details: The method's own figures and settings.
+        tables: And its own tables.
+        predicted: The facts of fresh paths from the answer, a row each; None without the model.
+        learnt: The network or emulator, for use again. It is not saved with the fit.
+    """
+
+    task: Task
+    method: str
+    observed: Data
+    verdict: Verdict
+    estimate: pd.Series
+    draws: pd.DataFrame
+    used: tuple[str, ...]
+    seed: int
+    simulations: int
+    seconds: float
+    found: tuple[Finding, ...] = ()
+    details: dict[str, Any] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    predicted: pd.DataFrame | None = None
+    learnt: Any = None
+
+    def interval(self, level: float = 0.9) -> pd.DataFrame:
+        """The columns `low` and `high`, by parameter: the central interval that holds `level` of the draws."""
+        check_level(level)
+        bounds = self.draws.quantile([(1 - level) / 2, (1 + level) / 2]).T.set_axis(["low", "high"], axis=1)
+        # A minimiser on a bound lies outside every central interval of draws that are cut off there.
+        return bounds.assign(low=bounds["low"].clip(upper=self.estimate), high=bounds["high"].clip(lower=self.estimate))
+
+    def summary(self, level: float = 0.9) -> pd.DataFrame:
+        """By parameter: its meaning, estimate and interval, and how far the data narrowed its prior."""
+        prior = self.task.prior
+        table = self.interval(level).assign(estimate=self.estimate, meaning=[one.meaning for one in prior.values()])
+        if len(self.draws):
+            known = identifiability.parameters(self.draws.to_numpy(), prior).values()
+            table["narrowed"] = [one.narrowed for one in known]
+            table["status"] = [one.status for one in known]
+            table["edge"] = [one.edge for one in known]
+            if self.verdict.status == "partial":
+                table["status"] = table["status"].replace("pinned down", "not calibrated")
+        columns = ["meaning", "estimate", "low", "high", "narrowed", "status", "edge"]
+        return table.reindex(columns=columns).assign(prior=[str(one) for one in prior.values()])
+
+    def trade_offs(self) -> pd.DataFrame:
+        """Pairs of parameters that offset each other, and the combination of them that is known."""
+        draws = self.required_draws()
+        pairs = identifiability.trade_offs(draws, self.task.prior, identifiability.parameters(draws, self.task.prior))
+        return pd.DataFrame(map(asdict, pairs), columns=[one.name for one in fields(identifiability.TradeOff)])
+
+    def findings(self) -> list[str]:
+        """What the data can and cannot tell, and anything else that a reader should know, in sentences."""
+        return [finding.text for finding in self.found]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Those of the findings that the summary and the predictive check do not show."""
+        return tuple(finding.text for finding in self.found if finding.kind not in conclusion.KINDS)
+
+    def predictive(self, level: float = 0.95) -> pd.DataFrame:
+        """Each fact beside the band that the fitted model gives it, those not used in fitting included."""
+        check_level(level)
+        return predictive.table(self.task, self.observed, self.predicted, self.used, self.verdict.failed, level)
+
+    def reweight(self, prior: Mapping[str, Marginal]) -> "Fit":
+        """The fit under a narrower prior for some parameters, from the same draws. Its facts are checked again."""
+        task = self.task.replace(prior=prior)
+        rng = seeding.generator(self.seed, "reweight")
+        draws, effective = reweighting.resample(self.required_draws(), self.task.prior, task.prior, rng)
+        table = pd.DataFrame(draws, columns=self.draws.columns)
+        paths = predictive.usual_paths(task, self.simulations)
+        predicted = predictive.simulate_facts(Runner(task), draws, paths, self.seed) if paths else None
+        raised = [finding for finding in self.found if finding.kind not in conclusion.KINDS]
+        raised.append(reweighting.describe(self.estimate, table.median(), effective))
+        concluder = conclusion.Concluder(task)
+        verdict, found = concluder.conclude_fit(self.verdict, self.observed, self.used, draws, predicted, raised)
+        if verdict.status == "rejected":
+            table = table[:0]
+        return replace(
+            self,
+            task=task,
+            verdict=verdict,
+            estimate=table.median(),
+            draws=table,
+            found=found,
+            details={"effective_sample_size": effective},
+            tables={},
+            predicted=predicted,
+        )
+
+    def required_draws(self) -> np.ndarray:
+        if self.draws.empty:
+            raise InputError(" ".join(["This fit has no draws.", self.verdict.explanation, *self.findings()]))
+        return self.draws.to_numpy()
+
+    def to_dict(self, level: float = 0.9) -> dict:
+        """Plain values for JSON, with None for what is undefined."""
+        record = {
+            "model": self.task.model.name,
+            "method": self.method,
+            "estimate": self.estimate.to_dict(),
+            "interval": {name: list(bounds) for name, bounds in self.interval(level).iterrows()},
+            "verdict": vars(self.verdict) | {"explanation": self.verdict.explanation},
+            "findings": self.findings(),
+            "returns": self.observed.length,
+            "moments": self.observed.moments.to_dict(),
+            "details": self.details,
+            "seed": self.seed,
+            "simulations": self.simulations,
+            "seconds": self.seconds,
+        }
+        return tables.plain(record)
+
+    def to_csv(self, level: float = 0.9) -> str:
+        """The summary, with the verdict and the findings on every row."""
+        table = self.summary(level).reset_index(names="parameter")
+        table["verdict"] = self.verdict.status
+        table["failed"] = " ".join(self.verdict.failed)
+        table["explanation"] = self.verdict.explanation
+        table["findings"] = " ".join(self.findings())
+        return tables.to_csv(table)
+
+    def to_latex(self, level: float = 0.9) -> str:
+        """A booktabs table, with the verdict as its caption and the findings below it."""
+        caption = f"{self.task.model.name} by {self.method}, with {level:.0%} intervals. Verdict: {self.verdict}"
+        shown = self.summary(level)[["meaning", "estimate", "low", "high", "narrowed"]]
+        return tables.to_latex(shown, caption, self.findings())
+
+    def to_arviz(self) -> Any:
+        """The draws as one chain, with the verdict and the findings as attributes. It needs the extra [arviz]."""
+        from arviz_base import from_dict
+
+        posterior = dict(zip(self.task.prior, self.required_draws().T[:, None], strict=True))
+        attributes = {"verdict": str(self.verdict), "findings": " ".join(self.findings())}
+        return from_dict({"posterior": posterior}, attrs={"posterior": attributes})
+
+    def save(self, path: PathLike) -> None:
+        """Writes all but `learnt`, for `Fit.load`."""
+        header, arrays = self.observed.to_record()
+        header |= {name: getattr(self, name) for name in STORED_AS_THEY_ARE}
+        header |= {
+            "used": self.used,
+            "verdict": vars(self.verdict),
+            "findings": [asdict(finding) for finding in self.found],
+            "tables": {name: table.to_dict("split") for name, table in self.tables.items()},
+        }
+        arrays |= {"estimate": self.estimate.to_numpy(float), "draws": self.draws.to_numpy(float)}
+        if self.predicted is not None:
+            header["facts"] = list(self.predicted)
+            arrays["predicted"] = self.predicted.to_numpy(float)
+        sealed.save("fit", path, (tables.plain(header) | {"task": self.task.to_record()}, arrays))
+
+    @classmethod
+    def load(cls, path: PathLike, *, model: str | Model | None = None, moments: MomentsLike | None = None) -> "Fit":
+        """Opens a saved fit. Supply your own `model` and `moments` again to simulate from it."""
+        with sealed.opened("fit", path) as (header, arrays):
+            task = Task.from_record(header["task"], model, moments)
+            verdict = Verdict.from_record(header["verdict"])
+            draws = arrays["draws"]
+            found = stored_findings(header)
+            if header["version"] == 1 and len(draws):  # which did not store what it could read off the draws
+                known = identifiability.parameters(draws, task.prior)
+                found = (
+                    *identification.findings(draws, task.prior, known, verdict.status != "partial"),
+                    *identification.stuck_findings(known, task.prior),
+                    *found,
+                )
+            return cls(
+                task=task,
+                observed=Data.from_record(task, header, arrays),
+                verdict=verdict,
+                estimate=pd.Series(arrays["estimate"], list(task.prior)),
+                draws=pd.DataFrame(draws, columns=list(task.prior)),
+                used=tuple(header["used"]),
+                found=found,
+                tables={name: pd.DataFrame(**table) for name, table in header["tables"].items()},
+                predicted=pd.DataFrame(arrays["predicted"], columns=header["facts"]) if "predicted" in arrays else None,
+                **{name: header[name] for name in STORED_AS_THEY_ARE},
+            )
+
+    def __repr__(self) -> str:
+        table = tables.formatted(self.summary()[["estimate", "low", "high", "narrowed"]]).to_string()
+        heading = f"Fit of {self.task.model.name} by {self.method}. Verdict: {self.verdict}"
+        return "\n".join([heading, *([table] if self.estimate.notna().any() else []), *self.findings()])
+
+    def _repr_html_(self) -> str:
+        heading = f"{self.task.model.name} by {self.method}. Verdict: {self.verdict}"
+        return tables.to_html(heading, self.summary(), self.findings())

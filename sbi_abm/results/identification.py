@@ -1,0 +1,59 @@
+"""What the draws say of the parameters, as findings."""
+
+import numpy as np
+
+from sbi_abm.diagnostics import identifiability
+from sbi_abm.diagnostics.identifiability import Identification, TradeOff
+from sbi_abm.models.priors import Prior
+from sbi_abm.results.findings import Finding
+from sbi_abm.results.tables import cell, span
+
+MOST_TRADE_OFFS = 3
+KINDS = ("identification", "modes", "edge", "trade-off")
+
+
+def stuck_findings(known: dict[str, Identification], prior: Prior) -> list[Finding]:
+    """A parameter that never leaves its bound shows that the data lie beyond the prior."""
+    return [
+        Finding(
+            "edge",
+            "misfit",
+            f"{name} is stuck on the {one.edge} bound of its prior ({prior[name]}), so its interval means nothing. "
+            f"Widen that prior {'upwards' if one.edge == 'high' else 'downwards'}.",
+            f"{name} is stuck on its bound",
+        )
+        for name, one in known.items()
+        if one.stuck
+    ]
+
+
+def findings(draws: np.ndarray, prior: Prior, known: dict[str, Identification], calibrated: bool) -> list[Finding]:
+    """Unless the fit is `calibrated`, nothing is said to be known."""
+    found = []
+    openings = {"pinned down": "The data pin down"} if calibrated else {}
+    for status, opening in (openings | {"near the prior": "The data say little about"}).items():
+        if names := [name for name, one in known.items() if one.status == status]:
+            found.append(Finding("identification", "note", f"{opening} {', '.join(names)}."))
+    for name, one in known.items():
+        if len(one.modes) > 1:
+            found.append(_modes(name, one))
+        if one.edge and not one.stuck:
+            text = f"{name} presses on the {one.edge} edge of its prior, so that end of its interval is the prior's."
+            found.append(Finding("edge", "note", text))
+    pairs = identifiability.trade_offs(draws, prior, known)
+    return found + [_trade_off(pair, calibrated) for pair in pairs[:MOST_TRADE_OFFS]]
+
+
+def _modes(name: str, known: Identification) -> Finding:
+    heaviest_first = sorted(known.modes, key=lambda mode: -mode.weight)
+    listed = [f"{mode.weight:.0%} near {cell(mode.median)} ({span(mode.low, mode.high)})" for mode in heaviest_first]
+    count = "two" if len(listed) == 2 else str(len(listed))
+    text = f"{name} has {count} modes, with little between: {' and '.join(listed)}."
+    return Finding("modes", "caution", text, f"{name} has {count} modes")
+
+
+def _trade_off(pair: TradeOff, calibrated: bool) -> Finding:
+    text = f"{pair.first} and {pair.second} trade off (correlation {pair.correlation:+.2f})"
+    if pair.combination and calibrated:
+        text += f": what is known is {pair.combination}, at {cell(pair.estimate)} ({span(pair.low, pair.high)})"
+    return Finding("trade-off", "note", f"{text}.")

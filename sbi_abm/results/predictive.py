@@ -1,0 +1,69 @@
+"""The predictive check: the data's facts beside those of fresh paths from the fitted model."""
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.diagnostics.bands import Bands
+from sbi_abm.moments.catalogue import define
+from sbi_abm.moments.pipeline import Moments
+from sbi_abm.simulation import seeding
+from sbi_abm.simulation.observed import Data
+from sbi_abm.simulation.runner import Runner
+from sbi_abm.simulation.task import Task
+
+PATHS = 400
+PLAIN_PYTHON_PATHS = 50
+# Shown whether or not they were fitted, so that a model which fits the wrong thing is exposed.
+ALWAYS_SHOWN = ("variance", "kurtosis", "acf_1", "acf_abs_10", "skewness", "leverage", "variance_ratio_20")
+
+
+def usual_paths(task: Task, simulations: int) -> int:
+    """For checking an answer that rests on so many simulations; none where the model is absent."""
+    if not task.can_simulate:
+        return 0
+    return int(np.clip(simulations // 20, 20, PATHS if task.model.is_compiled else PLAIN_PYTHON_PATHS))
+
+
+def facts(task: Task) -> Moments:
+    extra = ALWAYS_SHOWN if task.model.observes == "returns" else ("mean", "variance", "skewness", "acf_1")
+    return task.moments.plus(name for name in extra if define(name).shortest <= task.lengths[0])
+
+
+def observed_facts(task: Task, data: Data) -> pd.Series:
+    """The data's moments, then the further facts where there are series to take them from; NaN where absent."""
+    shown = facts(task)
+    values = data.moments.reindex(shown.names)
+    further = shown.names[len(task.moments) :]
+    if data.frame is not None and further:
+        values[list(further)] = shown.only(further).compute(data.frame.to_numpy().T)[0]
+    return values
+
+
+def simulate_facts(runner: Runner, draws: np.ndarray, n: int, seed: int) -> pd.DataFrame:
+    """A row of facts for each of `n` fresh paths, spread over the draws."""
+    shown = facts(runner.task)
+    theta = draws[seeding.generator(seed, "predictive").integers(len(draws), size=n)]
+    values = runner.moments(theta, seeding.keys(seed, "predictive", n), moments=shown)
+    return pd.DataFrame(values.astype(float), columns=shown.names)
+
+
+def table(
+    task: Task, data: Data, predicted: pd.DataFrame | None, used: tuple, failed: tuple, level: float
+) -> pd.DataFrame:
+    """A row for each fact: the data's value, the model's band, the miss in standard deviations, and its role."""
+    shown = facts(task)
+    observed = observed_facts(task, data).dropna()
+    simulated = pd.DataFrame(predicted, dtype=float).reindex(columns=observed.index)
+    low, median, high = (simulated.quantile(share) for share in ((1 - level) / 2, 0.5, (1 + level) / 2))
+    roles = dict.fromkeys(used, "fitted") | dict.fromkeys(failed, "out of reach")
+    columns = {
+        "meaning": [shown.meaning(name) for name in observed.index],
+        "observed": observed,
+        "low": low,
+        "median": median,
+        "high": high,
+        "miss": Bands.of(simulated.to_numpy()).misses(observed.to_numpy()),
+        "inside": ((low <= observed) & (observed <= high)).astype("boolean").mask(median.isna()),
+        "role": [roles.get(name, "not fitted") for name in observed.index],
+    }
+    return pd.DataFrame(columns, index=observed.index)
