@@ -116,7 +116,7 @@ class Reach:
             verdict = Verdict("consistent", (), p_value)
             if p_value < LEVEL:
                 verdict = self._set_aside(rows[i], step, wanted, kept[i], strict)
-                if persistence is not None and (cause := self._unit_slip(values[i], step, wanted, persistence[i])):
+                if persistence is not None and (cause := self._unit_slip(values[i], length, wanted, persistence[i])):
                     verdict = Verdict("rejected", verdict.failed or self._names(wanted), verdict.p_value, cause)
             verdicts.append(verdict)
         return verdicts
@@ -161,21 +161,25 @@ class Reach:
             return Verdict("rejected", failed, p_value(kept))
         return Verdict("partial", failed, p_value(kept), set_aside=failed)
 
-    def _unit_slip(self, values: np.ndarray, step: int, wanted: np.ndarray, persistence: float) -> str:
+    def _unit_slip(self, values: np.ndarray, length: int, wanted: np.ndarray, persistence: float) -> str:
         if persistence > 0.9:
             return PRICES
+        lowest, _, _, highest = self.limits[self._step(length)]
+        features = self.scaling(values)
+        beyond = ((features < lowest) | (features > highest)) & wanted & (self.moments.dimensions > 0)
+        # A small bank cannot tell the edge of the prior from beyond it.
+        return self.wrong_units(values, length, wanted) if self.mixture is not None or beyond.any() else ""
+
+    def wrong_units(self, values: np.ndarray, length: int, wanted: np.ndarray) -> str:
+        """For returns of an unusual size: the slip of units that would explain it, if any."""
+        _, low, high, _ = self.limits[self._step(length)]
         scale = wanted & (self.moments.dimensions > 0)
 
-        def usual(factor: float) -> np.ndarray:
+        def usual(factor: float) -> bool:
             features = self.scaling(values * factor**self.moments.dimensions)
-            return ((self.limits[step, 1] <= features) & (features <= self.limits[step, 2]))[scale]
+            return bool(((low <= features) & (features <= high))[scale].any())
 
-        lowest, highest = self.limits[step, [0, 3]]
-        features = self.scaling(values)
-        # A small bank cannot tell the edge of the prior from beyond it.
-        beyond = self.mixture is not None or ((features < lowest) | (features > highest))[scale].any()
-        slipped = beyond and not usual(1.0).any()
-        return next((cause for factor, cause in UNIT_SLIPS.items() if slipped and usual(factor).any()), "")
+        return "" if usual(1.0) else next((cause for factor, cause in UNIT_SLIPS.items() if usual(factor)), "")
 
     def _names(self, chosen: np.ndarray) -> tuple[str, ...]:
         return tuple(name for name, flag in zip(self.moments.names, chosen, strict=True) if flag)

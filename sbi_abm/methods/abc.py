@@ -12,6 +12,7 @@ from sbi_abm.methods.simulator import Simulator, usual_budget
 from sbi_abm.methods.survey import Survey, exploring, in_random_order
 from sbi_abm.models.model import Model
 from sbi_abm.models.priors import Prior
+from sbi_abm.results import predictive
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.bank import Bank
@@ -65,7 +66,14 @@ def fit_abc(
     if (budget := options.get("budget")) is not None:
         bank = in_random_order(source).take(slice(whole_number("budget", budget, SMALLEST_BUDGET)))
     check_served(bank.task, returns, "bank")
-    method = Method("abc", lambda _: [Survey.of(bank)], solve, usual_budget=None, stored_rows=len(bank))
+    method = Method(
+        "abc",
+        lambda _: [Survey.of(bank)],
+        solve,
+        usual_budget=None,
+        stored_rows=len(bank),
+        checking_paths=predictive.paths_to_check(bank.task, len(bank), bank.fingerprint),
+    )
     return run(method, bank.task, returns, **options)
 
 

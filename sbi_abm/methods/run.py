@@ -14,7 +14,6 @@ from sbi_abm.methods.problem import Answer, Method, Options, Problem
 from sbi_abm.methods.simulator import Simulator
 from sbi_abm.methods.survey import Survey
 from sbi_abm.moments.scaling import check_distinct
-from sbi_abm.results import predictive
 from sbi_abm.results.conclusion import Concluder
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation import seeding
@@ -106,7 +105,7 @@ def _simulator(method: Method, task: Task, seed: int, data_seed: int, options: O
     if budget is not None:
         budget = whole_number("budget", budget, method.smallest_budget)
     if method.usual_budget is None:  # only the check is left to simulate
-        reserve = predictive.usual_paths(task, method.stored_rows)
+        reserve = method.checking_paths
         budget = None
     else:
         budget = budget or max(method.usual_budget, method.smallest_budget)

@@ -87,11 +87,15 @@ class Concluder:
             *raised,
         ]
         if (beyond_chance & (self.facts.dimensions > 0)).any():
-            verdict = replace(verdict, status="rejected", cause=verdict.cause or SCALE)
+            verdict = replace(
+                verdict, status="rejected", cause=verdict.cause or self._wrong_units(observed, fitted) or SCALE
+            )
         elif verdict.status != "rejected" and any(finding.severity == "misfit" for finding in findings):
             verdict = replace(verdict, status="rejected" if self.strict else "partial")
         if draws is not None and verdict.status != "rejected":
             findings = [*identification.findings(draws, prior, known, verdict.status != "partial"), *findings]
+        if verdict.status == "rejected":  # facts that were not fitted then add nothing to the headline
+            findings = [replace(one, brief="") if one.kind == "missed fact" else one for one in findings]
         reservations = tuple(dict.fromkeys(one.brief for one in findings if one.brief and one.severity != "note"))
         return replace(verdict, reservations=reservations), tuple(dict.fromkeys(findings))
 
@@ -99,6 +103,12 @@ class Concluder:
     def facts(self) -> Moments:
         """The task's moments, then the facts that are shown although they are not fitted."""
         return predictive.facts(self.task)
+
+    def _wrong_units(self, observed: np.ndarray, fitted: np.ndarray) -> str:
+        if self.reach is None or self.task.model.observes != "returns":
+            return ""
+        count = len(self.task.moments)
+        return self.reach.wrong_units(observed[:count], self.task.lengths[0], fitted[:count])
 
     def _missed_facts(
         self, verdict: Verdict, observed: np.ndarray, fitted: np.ndarray, bands: Bands | None, misses: np.ndarray

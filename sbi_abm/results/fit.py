@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,15 @@ class Fit:
     def predictive(self, level: float = 0.95) -> pd.DataFrame:
         """Each fact beside the band that the fitted model gives it, those not used in fitting included."""
         check_level(level)
-        return predictive.table(self.task, self.observed, self.predicted, self.used, self.verdict.failed, level)
+        return predictive.table(self.task, self.observed, self._predicted, self.used, self.verdict.failed, level)
+
+    @cached_property
+    def _predicted(self) -> pd.DataFrame | None:
+        """A fit on simulations made elsewhere runs its model only when asked to."""
+        paths = predictive.usual_paths(self.task, self.simulations)
+        if self.predicted is not None or self.draws.empty or not paths:
+            return self.predicted
+        return predictive.simulate_facts(Runner(self.task), self.draws.to_numpy(), paths, self.seed)
 
     def reweight(self, prior: Mapping[str, Marginal]) -> "Fit":
         """The fit under a narrower prior for some parameters, from the same draws. Its facts are checked again."""
@@ -110,7 +119,7 @@ class Fit:
         rng = seeding.generator(self.seed, "reweight")
         draws, effective = reweighting.resample(self.required_draws(), self.task.prior, task.prior, rng)
         table = pd.DataFrame(draws, columns=self.draws.columns)
-        paths = predictive.usual_paths(task, self.simulations)
+        paths = 0 if self.predicted is None else predictive.usual_paths(task, self.simulations)
         predicted = predictive.simulate_facts(Runner(task), draws, paths, self.seed) if paths else None
         raised = [finding for finding in self.found if finding.kind not in conclusion.KINDS]
         raised.append(reweighting.describe(self.estimate, table.median(), effective))

@@ -24,6 +24,11 @@ def usual_paths(task: Task, simulations: int) -> int:
     return int(np.clip(simulations // 20, 20, PATHS if task.model.is_compiled else PLAIN_PYTHON_PATHS))
 
 
+def paths_to_check(task: Task, simulations: int, fingerprint: object) -> int:
+    """The same for stored simulations. Those made elsewhere have no fingerprint, and the model may only stand in."""
+    return 0 if fingerprint is None else usual_paths(task, simulations)
+
+
 def facts(task: Task) -> Moments:
     extra = ALWAYS_SHOWN if task.model.observes == "returns" else ("mean", "variance", "skewness", "acf_1")
     return task.moments.plus(name for name in extra if define(name).shortest <= task.lengths[0])

@@ -13,7 +13,7 @@ from sbi_abm.methods.npe.sampler import Sampler
 from sbi_abm.methods.npe.windows import window_ends
 from sbi_abm.moments.series import as_series
 from sbi_abm.progress import progress
-from sbi_abm.results import conclusion, predictive
+from sbi_abm.results import conclusion
 from sbi_abm.simulation.observed import check_length_served, observe
 from sbi_abm.simulation.runner import Runner
 
@@ -24,7 +24,7 @@ INCOMPARABLE = "Other moments are set aside than in the last estimate, which alo
 
 def fit_many(
     posterior: Sampler,
-    simulations: int,
+    checking_paths: int,
     frame: Any,
     window: int | None = None,
     step: int | str | None = None,
@@ -62,7 +62,7 @@ def fit_many(
                 rows.append({"asset": asset, "verdict": "rejected", "failed": ""} | dict.fromkeys(TEXTS, str(error)))
                 continue
             runner = Runner(task.replace(length=length), threads=threads, client=client)
-            rolling = Rolling(posterior, runner, wanted, strict, seed, predictive.usual_paths(task, simulations))
+            rolling = Rolling(posterior, runner, wanted, strict, seed, checking_paths)
             set_aside = None  # in the asset's last estimate
             for end, fit in zip(ends, rolling.fit(data, ends), strict=True):
                 comparable = fit.draws is not None and set_aside in (None, fit.verdict.set_aside)

@@ -16,6 +16,7 @@ from sbi_abm.methods.npe.sampler import Sampler
 from sbi_abm.methods.problem import DRAWS, Answer, Method, Problem
 from sbi_abm.methods.run import run
 from sbi_abm.methods.simulator import Simulator
+from sbi_abm.results import predictive
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.observed import Data, check_served
 from sbi_abm.simulation.task import Task
@@ -56,9 +57,14 @@ class Posterior(Sampler):
             solve=partial(solve, draws=whole_number("draws", draws)),
             usual_budget=None,
             stored_rows=self.training["rows"],
+            checking_paths=self._checking_paths,
             check_data=self._check_data,
         )
         return run(method, self.task, returns, without=without, seed=seed, **options)
+
+    @property
+    def _checking_paths(self) -> int:
+        return predictive.paths_to_check(self.task, self.training["rows"], self.fingerprint)
 
     def _check_data(self, task: Task, data: Data, wanted: np.ndarray) -> None:
         self.check_serves(data.moments.to_numpy())
@@ -74,7 +80,7 @@ class Posterior(Sampler):
             step: Between windows: a count, or "week", "month", "quarter", "year" or a multiple such as "2 weeks".
             **options: `without`, `strict`, `seed`, `threads`, `client`, and the intervals' `level`.
         """
-        return many.fit_many(self, self.training["rows"], frame, window, step, **options)
+        return many.fit_many(self, self._checking_paths, frame, window, step, **options)
 
     def to_sbi(self, length: int | None = None) -> Any:
         """An sbi `DirectPosterior` over theta given raw moments, for sbi's own diagnostics and plots."""
