@@ -68,7 +68,7 @@ def test_diverged_paths_are_flagged_and_counted():
         (lambda: sa.Task("markt"), "Did you mean 'market'"),
         (lambda: sa.Task("market", fixed={"herdin": 1}), "Did you mean 'herding'"),
         (lambda: sa.Task(ar1, fixed={"phi": 0.5, "sigma": 1}), "prior is empty"),
-        (lambda: sa.Task("market", length=50), "too short"),
+        (lambda: sa.simulate(sa.Task("market", "stylized", (50, 500)), 5), "too short"),
         (lambda: sa.Task("market", length=10**9), "too long"),
         (lambda: sa.Task("market", length=(900, 300)), "shortest, longest"),
         (lambda: AR1.paths({"rho": 1}), "Unknown parameter"),

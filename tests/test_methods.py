@@ -5,7 +5,7 @@ import pytest
 
 import sbi_abm as sa
 from sbi_abm.methods.choice import METHODS
-from sbi_abm.simulation import runner
+from sbi_abm.simulation.job import Job
 from tests.toys import AR1, NORMAL, exact_normal, normal_series
 
 BUDGETS = {
@@ -27,8 +27,8 @@ def assert_is_posterior(draws, centre, spread):
 
 @pytest.fixture
 def paths_run(monkeypatch):
-    counts, evaluate = [], runner._evaluate
-    monkeypatch.setattr(runner, "_evaluate", lambda *job: (counts.append(len(job[2][1])), evaluate(*job))[1])
+    counts, evaluate = [], Job.evaluate
+    monkeypatch.setattr(Job, "evaluate", lambda job, rows: (counts.append(len(rows.keys)), evaluate(job, rows))[1])
     return counts
 
 

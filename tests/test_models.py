@@ -1,5 +1,8 @@
 """The built-in models against their equations, closed forms and published values."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -146,4 +149,6 @@ def test_garch_against_the_arch_package():
     "model", [model for model in BUILT_IN.values() if hasattr(model, "shocks")], ids=lambda model: model.name
 )
 def test_single_precision_serves_the_built_in_steps(model):
-    assert not model._needs_double(model._engine(False), model._engine(True))
+    as_a_users_own = replace(model)
+    with warnings.catch_warnings(action="error", category=sa.SlowStepWarning):
+        assert sa.simulate(sa.Task(as_a_users_own, prior=model.prior, length=5000), 64, threads=1).n_failed < 64

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import sbi_abm as sa
-from sbi_abm.simulation import runner
+from sbi_abm.simulation import workers
 from tests.test_banks import same
 
 SCALE = sa.LogUniform(0.5, 2)
@@ -58,7 +58,7 @@ def files(tmp_path):
 
 @pytest.fixture
 def processes_at_once(monkeypatch):
-    monkeypatch.setattr(runner, "PROCESSES_PAY_AFTER", 0)
+    monkeypatch.setattr(workers, "PROCESSES_PAY_AFTER", 0)
 
 
 @pytest.mark.parametrize("name", ["step", "compiled", "plain"])
@@ -284,7 +284,7 @@ def test_a_dask_bank_equals_the_local_one_though_a_worker_is_killed(files, tmp_p
         series = task.paths()[0]
         here, there = (sa.fit_abc(task, series, budget=500, client=one) for one in (None, cluster.scheduler_address))
         assert here.draws.equals(there.draws)
-        runner._connect(cluster.scheduler_address).close()
+        workers._connect(cluster.scheduler_address).close()
 
         victim, killed = next(iter(client.run(os.getpid).values())), []
 

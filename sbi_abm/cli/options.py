@@ -113,7 +113,7 @@ def listed(texts: Iterable[str] | str | None) -> list[str]:
 
 
 def chosen_moments(texts: Iterable[str] | str | None) -> list | None:
-    from sbi_abm.models.registry import load_source
+    from sbi_abm.models.sources import load_source
 
     def one(name: str) -> Any:
         source, _, function = name.rpartition(":")

@@ -80,7 +80,7 @@ class Journal:
         stored, wanted = (
             one["task"] | {key: one[key] for key in ("seed", "stream")} for one in (found.header, self.header)
         )
-        if found.count and (differing := [key for key in wanted if stored[key] != wanted[key]]):
+        if found.count and (differing := [key for key in wanted if stored.get(key, wanted[key]) != wanted[key]]):
             return self.refuse(f"{path.name!r} holds a different bank (other {', '.join(differing)}).")
         return found if found.count else None
 

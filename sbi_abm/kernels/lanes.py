@@ -6,26 +6,30 @@ the inner one. Parameters, state and shocks are float32 rows of 64, at strides t
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core.errors import RequireLiteralValue, TypingError
+from numba.core.dispatcher import Dispatcher
+from numba.core.errors import NumbaError, RequireLiteralValue, TypingError, UnsupportedBytecodeError
+from numba.np.unsafe import ndarray
 
 from sbi_abm.kernels.compiler import as_step, cached
 from sbi_abm.kernels.jit import inline, jit
 from sbi_abm.kernels.random import box_muller, next_word, seed_words
 
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context among the arguments of a call
+to_fixed_tuple: Any = ndarray.to_fixed_tuple
 LANES = 64
 TILE = 16  # periods between transposes; their shocks are drawn together
 
 # Bound for each model when `_advance` and `_run` are compiled.
 step: Any = None
 advance: Any = None
-PARAMETERS = STATES = SHOCKS = 0
+PARAMETERS = STATES = SHOCKS = INPUTS = OUTPUTS = KEPT = 0
 DOUBLE = False
 NUMBER: Any = None
 
@@ -34,17 +38,84 @@ class SlowStepWarning(UserWarning):
     """A step model runs correctly, but one path at a time."""
 
 
-def engine(function: Callable, parameters: int, states: int, shocks: int, double: bool) -> Callable:
-    """Compiles `run(theta, initial, keys, burn_in, paths)`, which fills a row of `paths` for each of up to 64 keys."""
-    sizes: dict = {"PARAMETERS": parameters, "STATES": states, "SHOCKS": shocks, "DOUBLE": double}
-    sizes["NUMBER"] = np.float64 if double else np.float32
-    loop = cached(_advance, step=as_step(function, double), **sizes)
-    run = cached(_run, advance=loop, **sizes)
+@dataclass(frozen=True)
+class Sizes:
+    """How many numbers a step takes and gives. Only its first `kept` outputs are computed."""
+
+    parameters: int
+    states: int
+    shocks: int
+    inputs: int
+    outputs: int
+    kept: int
+
+    def constants(self, double: bool) -> dict[str, object]:
+        """As the compiled loops read them."""
+        counts = {name.upper(): count for name, count in asdict(self).items()}
+        return counts | {"DOUBLE": double, "NUMBER": np.float64 if double else np.float32}
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A compiled step, in one precision."""
+
+    run: Dispatcher
+    kept: int
+    number: type
+
+    def room(self, rows: int, length: int) -> np.ndarray:
+        """An empty array (rows, outputs, periods) of whole tiles."""
+        # An odd number of cache lines a path keeps the paths of a tile out of each other's cache sets.
+        periods = TILE * (-(-length // TILE) | 1)
+        return np.empty((TILE * -(-rows // TILE), self.kept, periods), self.number)
+
+    def fill(
+        self,
+        paths: np.ndarray,
+        theta: np.ndarray,
+        initial: Sequence[float],
+        keys: np.ndarray,
+        inputs: np.ndarray,
+        burn_in: int,
+    ) -> np.ndarray:
+        """Runs up to 64 keys into `paths`, which `room` made. Returns (keys, outputs): whether each stayed finite."""
+        inputs = np.require(inputs, self.number, ["C", "W"])
+        return self.run(np.array(theta, order="C"), np.array(initial), np.array(keys), inputs, burn_in, paths)
+
+
+def loop(function: Callable, sizes: Sizes, double: bool) -> Dispatcher:
+    """`_advance` for this step."""
+    return cached(_advance, step=as_step(function, double), **sizes.constants(double))
+
+
+def engine(function: Callable, sizes: Sizes, double: bool) -> Engine:
+    advance = loop(function, sizes, double)
+    run = cached(_run, advance=advance, **sizes.constants(double))
     if not run.signatures:
-        run.compile((types.float64[:, ::1], types.float64[::1], types.uint64[::1], types.int64, types.float32[:, ::1]))
-        if loop.stats.cache_misses and not double:
-            _explain_if_scalar(function.__name__, loop.inspect_llvm(loop.signatures[0]))
-    return run
+        number = types.float64 if double else types.float32
+        rows = types.float64[:, ::1], types.float64[::1], types.uint64[::1]
+        run.compile((*rows, number[:, ::1], types.int64, number[:, :, ::1]))
+        if advance.stats.cache_misses and not double:
+            _explain_if_scalar(function.__name__, advance.inspect_llvm(advance.signatures[0]))
+    return Engine(run, sizes.kept, np.float64 if double else np.float32)
+
+
+def returned_type(function: Callable, sizes: Sizes) -> types.Type | None:
+    """What the step returns, or None where it does not compile by itself."""
+    counts = [sizes.parameters, sizes.states, sizes.shocks] + [sizes.inputs] * bool(sizes.inputs)
+    arguments = tuple(types.UniTuple(types.float32, count) for count in counts)
+    step = as_step(function, False)
+    try:
+        step.compile(arguments)
+    except (NumbaError, UnsupportedBytecodeError):
+        return None
+    return next(one.return_type for one in step.nopython_signatures if one.args == arguments)
+
+
+def count_numbers(kind: types.Type) -> int | None:
+    """One for a number, the length of a tuple of numbers, and None for anything else."""
+    items = getattr(kind, "types", [kind])
+    return len(items) if all(isinstance(item, types.Float | types.Integer | types.Boolean) for item in items) else None
 
 
 def _explain_if_scalar(name: str, llvm: str) -> None:
@@ -79,10 +150,11 @@ def _load(typing_context: Any, array: types.Array, offset: types.Integer, count:
 
 @intrinsic(prefer_literal=True)
 def _store(typing_context: Any, array: types.Array, offset: types.Integer, count: Any, values: Any) -> tuple:
+    """Writes a tuple to one lane of `count` consecutive rows."""
     if not isinstance(count, types.IntegerLiteral):  # numba's second try, after the error below
         raise RequireLiteralValue(count)
-    if not isinstance(values, types.BaseTuple) or len(values) != count.literal_value:
-        raise TypingError(f"the new state must be a tuple of {count.literal_value} numbers, but it is {values}")
+    if not isinstance(values, types.BaseTuple) or count_numbers(values) != count.literal_value:
+        raise TypingError(f"expected a tuple of {count.literal_value} numbers, but got {values}")
     kinds = values.types  # type: ignore[attr-defined]
 
     def generate(context: Any, builder: Any, signature: Any, args: list) -> None:
@@ -93,27 +165,46 @@ def _store(typing_context: Any, array: types.Array, offset: types.Integer, count
     return types.none(array, types.intp, count, values), generate
 
 
-@intrinsic
-def _transpose(typing_context: Any, tile: types.Array, lane: Any, rows: types.Array, start: Any, stride: Any) -> tuple:
-    """Writes 16 lanes of a tile to `rows`, as four rounds of perfect shuffles: no compiler finds this by itself."""
+@intrinsic(prefer_literal=True)
+def _as_tuple(typing_context: Any, outputs: types.Type, count: types.IntegerLiteral) -> tuple:
+    """A step's `count` outputs as a tuple, also where it gives a bare number."""
+    if not isinstance(count, types.IntegerLiteral):
+        raise RequireLiteralValue(count)
+    if count_numbers(outputs) != count.literal_value:
+        raise TypingError(f"expected {count.literal_value} outputs, but got {outputs}")
+    result = outputs if isinstance(outputs, types.BaseTuple) else types.UniTuple(outputs, 1)
+
+    def generate(context: Any, builder: Any, signature: Any, args: list) -> Any:
+        return args[0] if result is outputs else context.make_tuple(builder, result, args[:1])
+
+    return result(outputs, count), generate
+
+
+@intrinsic(prefer_literal=True)
+def _transpose(
+    typing_context: Any, tile: types.Array, lane: Any, outputs: Any, rows: types.Array, start: Any, stride: Any
+) -> tuple:
+    """Writes 16 lanes of one output to `rows`, as four rounds of perfect shuffles: no compiler finds this by itself."""
 
     def generate(context: Any, builder: Any, signature: Any, args: list) -> None:
-        vector = ir.VectorType(ir.FloatType(), TILE).as_pointer()
-        cells = [_cell(context, builder, tile, args[0], args[1], period) for period in range(TILE)]
+        vector = ir.VectorType(context.get_value_type(tile.dtype), TILE).as_pointer()
+        cells = [
+            _cell(context, builder, tile, args[0], args[1], period * outputs.literal_value) for period in range(TILE)
+        ]
         lines = [builder.load(builder.bitcast(cell, vector), align=4) for cell in cells]
         zipped = [index for pair in enumerate(range(TILE, 2 * TILE)) for index in pair]
         halves = [ir.VectorType(ir.IntType(32), TILE)(half) for half in (zipped[:TILE], zipped[TILE:])]
         for _ in range(4):
             lines = [builder.shuffle_vector(lines[i], lines[i + 8], half) for i in range(8) for half in halves]
         for row, line in enumerate(lines):
-            offset = builder.add(args[3], builder.mul(args[4], args[4].type(row)))
-            builder.store(line, builder.bitcast(_cell(context, builder, rows, args[2], offset, 0), vector), align=4)
+            offset = builder.add(args[4], builder.mul(args[5], args[5].type(row)))
+            builder.store(line, builder.bitcast(_cell(context, builder, rows, args[3], offset, 0), vector), align=4)
 
-    return types.none(tile, types.intp, rows, types.intp, types.intp), generate
+    return types.none(tile, types.intp, outputs, rows, types.intp, types.intp), generate
 
 
 @jit
-def _draw_shocks(words: np.ndarray, shocks: np.ndarray) -> None:
+def draw_shocks(words: np.ndarray, shocks: np.ndarray) -> None:
     for start in range(0, len(shocks), 2 * LANES):
         for lane in range(LANES):
             state, radius_bits = next_word(_load(words, lane, 4))
@@ -122,52 +213,78 @@ def _draw_shocks(words: np.ndarray, shocks: np.ndarray) -> None:
             _store(shocks, start + lane, 2, box_muller(radius_bits, angle_bits))
 
 
-def _advance(memory: np.ndarray, shocks: np.ndarray, tile: np.ndarray, periods: int, lanes: int) -> None:
+def _advance(
+    memory: np.ndarray, shocks: np.ndarray, inputs: np.ndarray, tile: np.ndarray, time: int, periods: int, lanes: int
+) -> None:
+    """Runs `periods` from `time`, which is negative in the burn-in. `tile` gets a row for each period and output."""
     for period in range(periods):
+        if INPUTS:
+            given = to_fixed_tuple(inputs[min(max(time + period, 0), len(inputs) - 1)], INPUTS)
         for lane in range(lanes if DOUBLE else LANES):  # in vector registers idle lanes cost nothing
-            state, observed = step(
-                _load(memory, lane, PARAMETERS),
-                _load(memory, PARAMETERS * LANES + lane, STATES),
-                _load(shocks, period * SHOCKS * LANES + lane, SHOCKS),
-            )
-            _store(memory, PARAMETERS * LANES + lane, STATES, state)
-            _store(tile, period * LANES + lane, 1, (observed,))
+            theta = _load(memory, lane, PARAMETERS)
+            state = _load(memory, PARAMETERS * LANES + lane, STATES)
+            noise = _load(shocks, period * SHOCKS * LANES + lane, SHOCKS)
+            if INPUTS:
+                new_state, outputs = step(theta, state, noise, given)
+            else:
+                new_state, outputs = step(theta, state, noise)
+            _store(memory, PARAMETERS * LANES + lane, STATES, new_state)
+            _store(tile, period * KEPT * LANES + lane, KEPT, _as_tuple(outputs, OUTPUTS)[:KEPT])
 
 
 @inline
-def _zeros(rows: int, kind: Any) -> np.ndarray:
+def zeros(rows: int, kind: Any) -> np.ndarray:
     """Rows of lanes that start on a cache line."""
     block = np.zeros(rows * LANES + 16, kind)
     start = -np.int64(block.ctypes.data) % 64 // block.itemsize
     return block[start : start + rows * LANES]
 
 
-def _run(theta: np.ndarray, initial: np.ndarray, keys: np.ndarray, burn_in: int, paths: np.ndarray) -> np.ndarray:
-    """`paths` has room for whole tiles: its rows and its columns are multiples of 16.
-
-    Returns whether each path stayed finite. Once none has, it stops, and the rest of `paths` means nothing.
-    """
-    words, memory = _zeros(4, np.uint32), _zeros(PARAMETERS + STATES, NUMBER)
-    shocks, tile, spoilt = _zeros(TILE * SHOCKS, NUMBER), _zeros(TILE, np.float32), _zeros(1, np.float32)
+@inline
+def start_lanes(theta: np.ndarray, initial: np.ndarray, keys: np.ndarray, kind: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Each lane's generator, and its parameters followed by its state. Idle lanes repeat the last row."""
+    parameters = theta.shape[1]
+    words = zeros(4, np.uint32)
+    memory = zeros(parameters + len(initial), kind)
     for lane in range(LANES):
         row = min(lane, len(keys) - 1)
         _store(words, lane, 4, seed_words(keys[row]))
-        for i in range(PARAMETERS + STATES):
-            memory[i * LANES + lane] = theta[row, i] if i < PARAMETERS else initial[i - PARAMETERS]
-    time, width = -burn_in, paths.shape[1]
+        for i in range(parameters + len(initial)):
+            memory[i * LANES + lane] = theta[row, i] if i < parameters else initial[i - parameters]
+    return words, memory
+
+
+def _run(
+    theta: np.ndarray, initial: np.ndarray, keys: np.ndarray, inputs: np.ndarray, burn_in: int, paths: np.ndarray
+) -> np.ndarray:
+    """See `Engine.fill`. Once no output of any path is finite it stops, and the rest of `paths` means nothing."""
+    words, memory = start_lanes(theta, initial, keys, NUMBER)
+    shocks = zeros(TILE * SHOCKS, NUMBER)
+    tile = zeros(TILE * KEPT, NUMBER)
+    spoilt = zeros(KEPT, np.float32)  # NaN once an output has not been finite
+    width = paths.shape[2]
+    time = -burn_in
     alive = True
     while time < width and alive:
         periods = min(TILE, -time) if time < 0 else TILE
-        _draw_shocks(words, shocks)
-        advance(memory, shocks, tile, periods, len(keys))
+        draw_shocks(words, shocks)
+        advance(memory, shocks, inputs, tile, time, periods, len(keys))
         if time >= 0:
-            for lane in range(0, len(keys), TILE):
-                _transpose(tile, lane, paths, lane * width + time, width)
-            for period in range(TILE):
-                for lane in range(LANES):
-                    spoilt[lane] += np.float32(0) * _load(tile, period * LANES + lane, 1)[0]  # NaN unless finite
             alive = False
-            for lane in range(len(keys)):
-                alive |= spoilt[lane] == 0
+            for output in range(KEPT):
+                for lane in range(0, len(keys), TILE):
+                    start = (lane * KEPT + output) * width + time
+                    _transpose(tile, output * LANES + lane, KEPT, paths, start, KEPT * width)
+                for period in range(TILE):
+                    for lane in range(LANES):
+                        (value,) = _load(tile, (period * KEPT + output) * LANES + lane, 1)
+                        (so_far,) = _load(spoilt, output * LANES + lane, 1)
+                        _store(spoilt, output * LANES + lane, 1, (so_far + np.float32(0) * np.float32(value),))
+                for lane in range(len(keys)):
+                    alive |= spoilt[output * LANES + lane] == 0
         time += periods
-    return spoilt[: len(keys)] == 0
+    finite = np.empty((len(keys), KEPT), np.bool_)
+    for lane in range(len(keys)):
+        for output in range(KEPT):
+            finite[lane, output] = spoilt[output * LANES + lane] == 0
+    return finite

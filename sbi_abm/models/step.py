@@ -1,24 +1,24 @@
 """Step models: one period of scalar code, which the lane engine runs.
 
-They run in single precision where that gives the same paths. A path that overflows is run again in double precision,
-and so is the whole of a model that single precision gets wrong from its first periods.
+They run in single precision where that gives the right paths. A path that overflows is run again in double precision,
+and so is every path of a request in which single precision would lose the small changes (kernels/precision.py).
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import ClassVar
 
 import numpy as np
+from numba import types
 from numba.core.errors import NumbaError, UnsupportedBytecodeError
 
-from sbi_abm.errors import ModelError, whole_number
-from sbi_abm.kernels import lanes
-from sbi_abm.models.model import Model, Simulator, by_keyword
-from sbi_abm.models.priors import Marginal, Prior
-
-TRIAL_PATHS, TRIAL_PERIODS = 32, 16  # too few periods for chaos to amplify mere rounding
-TOLERATED_ERROR = 0.02  # of a path's standard deviation
+from sbi_abm.errors import InputError, ModelError, whole_number
+from sbi_abm.kernels import lanes, precision
+from sbi_abm.models.model import Model, Request, Simulator, by_keyword, model
+from sbi_abm.models.outputs import Observes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -26,75 +26,109 @@ class StepModel(Model):
     initial: tuple[float, ...] = ()
     shocks: int = 1
 
+    ARGUMENTS: ClassVar[tuple[str, ...]] = ("theta", "state", "shocks")
+
     @property
     def is_compiled(self) -> bool:
         return True
 
-    def simulator(self) -> Simulator:
-        single, double = self._engine(False), cache(partial(self._engine, True))
-        # The tests hold the built-in models to double precision, which spares a first run the second compilation.
-        if not str(self.function.__module__).startswith(f"{__package__}.") and self._needs_double(single, double()):
+    def simulator(self, request: Request) -> Simulator:
+        self.check_arguments()
+        wanted = [self.outputs.index(name) for name in request.outputs]
+        sizes = lanes.Sizes(
+            parameters=len(self.prior),
+            states=len(self.initial),
+            shocks=self.shocks,
+            inputs=len(self.inputs),
+            outputs=len(self.outputs),
+            kept=max(wanted) + 1,
+        )
+        # Picking by a list would copy every block.
+        picked = slice(None) if wanted == list(range(sizes.kept)) else wanted
+        needs_double = self._needs_double(sizes, wanted, request)
+        if needs_double:
             message = (
                 f"The step {self.name!r} does not reach vector speed: it needs double precision, as when small changes "
                 "are added to a large level. Keep its state in gaps, logs or shares."
             )
             warnings.warn(message, lanes.SlowStepWarning, stacklevel=1)
-            return lambda theta, keys, lengths: self._run(double(), theta, keys, lengths, self.burn_in)[0]
+        usual = self._engine(sizes, needs_double)
+        double = cache(partial(self._engine, sizes, True))
 
         def simulate(theta: np.ndarray, keys: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-            paths, failed = self._run(single, theta, keys, lengths, self.burn_in)
-            if len(failed):
-                again = self._run(double(), theta[failed], keys[failed], lengths[failed], self.burn_in)[0]
-                paths[failed, : again.shape[1]] = again
-            return paths
+            paths, failed = self._run(usual, theta, keys, lengths, request.inputs)
+            if len(failed) and not needs_double:
+                again, _ = self._run(double(), theta[failed], keys[failed], lengths[failed], request.inputs)
+                paths[failed, :, : again.shape[2]] = again
+            return paths[:, picked]
 
         return simulate
 
-    def _engine(self, double: bool) -> Callable:
+    def _needs_double(self, sizes: lanes.Sizes, wanted: list[int], request: Request) -> bool:
+        # The tests hold the built-in models to this within their priors, which spares a first run the compilation.
+        if self.is_built_in and ((self.prior.low <= request.sample) & (request.sample <= self.prior.high)).all():
+            return False
+        trial = precision.Trial(request.sample, self.initial, request.inputs, self.burn_in, request.longest, wanted)
+        with self._compiling(sizes):
+            return precision.is_lost(self.function, sizes, trial)
+
+    def _engine(self, sizes: lanes.Sizes, double: bool) -> lanes.Engine:
+        with self._compiling(sizes):
+            return lanes.engine(self.function, sizes, double)
+
+    @contextmanager
+    def _compiling(self, sizes: lanes.Sizes) -> Iterator[None]:
         try:
-            return lanes.engine(self.function, len(self.prior), len(self.initial), self.shocks, double)
+            yield
         except (NumbaError, UnsupportedBytecodeError) as error:
+            if fault := self._fault_in(lanes.returned_type(self.function, sizes)):
+                raise ModelError(f"The step {self.name!r} {fault}.") from None
+            inputs = f"then inputs, a tuple of {sizes.inputs}, " if sizes.inputs else ""
             raise ModelError(
                 f"The step {self.name!r} did not compile. It must take (theta, state, shocks), tuples of "
-                f"{len(self.prior)}, {len(self.initial)} and {self.shocks} numbers, and return (new state, observed). "
-                f"Code that numba cannot compile belongs under @sa.model.\n\n{error}"
+                f"{sizes.parameters}, {sizes.states} and {sizes.shocks} numbers, {inputs}and return "
+                f"(new state, observed). Code that numba cannot compile belongs under @sa.model.\n\n{error}"
             ) from error
 
+    def _fault_in(self, returned: types.Type | None) -> str:
+        """What is wrong with the type that the step returns, if it has one."""
+        if returned is None:
+            return ""
+        if not (isinstance(returned, types.BaseTuple) and len(returned) == 2):
+            return "must return a pair, (new state, observed), with the state as a tuple of its own"
+        state, outputs = returned.types  # type: ignore[attr-defined]
+        if not isinstance(state, types.BaseTuple) or lanes.count_numbers(state) != len(self.initial):
+            return f"must return its new state as a tuple of {len(self.initial)} numbers, as state= declares"
+        count = lanes.count_numbers(outputs)
+        declared = f"{len(self.outputs)}: {', '.join(self.outputs)}"
+        if count is None:
+            return f"must return its outputs as a number or a tuple of numbers, of which it declares {declared}"
+        if count != len(self.outputs):
+            return f"returns {count} output{'s' * (count != 1)}, but declares {declared}. Return one for each name"
+        return ""
+
     def _run(
-        self, engine: Callable, theta: np.ndarray, keys: np.ndarray, lengths: np.ndarray, burn_in: int
+        self, engine: lanes.Engine, theta: np.ndarray, keys: np.ndarray, lengths: np.ndarray, inputs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The paths, NaN from where one stops being finite, and the rows that do so within their length."""
-        # An odd number of cache lines a row keeps the rows of a tile out of each other's cache sets.
-        tiles = -(-len(keys) // lanes.TILE), -(-lengths.max() // lanes.TILE) | 1
-        paths = np.empty(np.multiply(tiles, lanes.TILE), np.float32)
+        """The paths, each output NaN from where it stops being finite, and the rows in which one does so."""
+        paths = engine.room(len(keys), lengths.max())
         try:
-            finite = engine(np.array(theta, order="C"), np.array(self.initial), np.array(keys), burn_in, paths)
-        except Exception as error:
+            finite = engine.fill(paths, theta, self.initial, keys, inputs, self.burn_in)
+        except (Exception, SystemExit) as error:
             if len(keys) == 1:
                 raise self.failure(f"raised {type(error).__name__}: {error}", theta[0]) from error
-            finite = np.zeros(len(keys), bool)
+            finite = np.zeros((len(keys), paths.shape[1]), bool)
             for row in range(len(keys)):  # find the row, unless it raised only beyond its own length
-                (path,), _ = self._run(engine, theta[[row]], keys[[row]], lengths[[row]], burn_in)
-                paths[row, : len(path)] = path
-        failed = []
-        for row in np.flatnonzero(~finite).tolist():
-            first = int(np.isfinite(paths[row, : lengths[row]]).argmin())
-            if not np.isfinite(paths[row, first]):
-                paths[row, first:] = np.nan
-                failed.append(row)
-        return paths[: len(keys)], np.array(failed, int)
-
-    def _needs_double(self, single: Callable, double: Callable) -> bool:
-        unit = (np.arange(1, TRIAL_PATHS + 1)[:, None] * np.sqrt(2.1 + np.arange(len(self.prior)))) % 1
-        rows = self.prior.from_unit(unit), np.arange(TRIAL_PATHS, dtype=np.uint64), np.full(TRIAL_PATHS, TRIAL_PERIODS)
-        try:
-            ours, exact = (
-                self._run(engine, *rows, 0)[0][:, :TRIAL_PERIODS].astype(float) for engine in (single, double)
-            )
-        except ModelError:  # perhaps only outside the task's prior; if not, the real run reports it
-            return False
-        rounding = 1e-6 * abs(exact).max(axis=1)
-        return bool(np.mean(abs(ours - exact).max(axis=1) > TOLERATED_ERROR * exact.std(axis=1) + rounding) > 0.25)
+                (path,), _ = self._run(engine, theta[[row]], keys[[row]], lengths[[row]], inputs)
+                paths[row, :, : path.shape[1]] = path
+        failed = set()
+        for row, output in np.argwhere(~finite).tolist():
+            path = paths[row, output]
+            in_range = abs(path[: lengths[row]]) <= np.finfo(np.float32).max
+            if not in_range.all():
+                path[in_range.argmin() :] = np.nan
+                failed.add(row)
+        return paths[: len(keys)], np.array(sorted(failed), int)
 
 
 @by_keyword
@@ -103,14 +137,38 @@ def step_model(
     state: int | Sequence[float] = 0,
     shocks: int = 1,
     burn_in: int = 0,
-    observes: str = "returns",
+    observes: Observes = "returns",
+    series: Iterable[str] | None = None,
+    hidden: Iterable[str] = (),
+    inputs: Iterable[str] = (),
+    held: Iterable[str] = (),
     moments: str | Sequence | None = None,
-    **prior: Marginal,
+    **prior: object,
 ) -> Callable[[Callable], StepModel]:
-    """Makes a model of `function(theta, state, shocks) -> (new state, observed)`, all on tuples of numbers.
+    """Makes a model of `function(theta, state, shocks) -> (new state, outputs)`, all on tuples of numbers.
 
-    `state` is the number of state variables, which start at zero, or their initial values. Shocks are N(0, 1).
+    One output may be a bare number. The other arguments are those of `model`.
+
+    Args:
+        state: The number of state variables, which start at zero, or their initial values.
+        shocks: How many N(0, 1) numbers the step gets in each period.
+        inputs: The names of series that are given. The step then takes a last argument, a tuple of this period's.
+
+    Returns:
+        The decorator.
     """
+    if isinstance(observes, str) and observes == "moments":
+        raise InputError("A step model gives series. For a simulator that returns moments, use @sa.model.")
     initial = tuple(map(float, np.zeros(whole_number("state", state, 0)) if np.isscalar(state) else state))  # type: ignore[arg-type]
     shocks = whole_number("shocks", shocks, 0)
-    return lambda step: StepModel(step.__name__, step, Prior(prior), burn_in, observes, moments, initial, shocks)
+    as_model = model(
+        burn_in=burn_in,
+        observes=observes,
+        series=series,
+        hidden=hidden,
+        inputs=inputs,
+        held=held,
+        moments=moments,
+        **prior,
+    )
+    return lambda step: StepModel(**vars(as_model(step)), initial=initial, shocks=shocks)

@@ -17,7 +17,7 @@ from sbi_abm.files.sealed import Arrays, Record, under, within
 from sbi_abm.networks.network import Architecture, find_device, seeded, weights_of
 from sbi_abm.networks.optimise import Examples, optimise, optimise_with_sbi, usual_epochs
 from sbi_abm.simulation import seeding
-from sbi_abm.simulation.runner import require_memory
+from sbi_abm.simulation.workers import require_memory
 
 BATCH = 8192  # draws in one pass through the network: few enough to stay in cache
 WHOLE_ROWS = 0.5  # the share of training rows that keep every moment

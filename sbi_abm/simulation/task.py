@@ -1,6 +1,6 @@
-"""A task: the model, the prior, the moments and the length that every method works from."""
+"""A task: the model, its observed series and inputs, the prior, the moments and the length."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -9,47 +9,115 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError, unknown, whole_number
-from sbi_abm.models.model import Model
-from sbi_abm.models.priors import Marginal, Prior, Share
+from sbi_abm.models.model import Model, Request
+from sbi_abm.models.outputs import as_names
+from sbi_abm.models.packing import HoldsCode
+from sbi_abm.models.priors import Prior, Share
 from sbi_abm.models.registry import find_model
 from sbi_abm.moments.pipeline import Moments, MomentsLike, as_table
 from sbi_abm.moments.series import as_numbers
-from sbi_abm.simulation import seeding, task_record
-from sbi_abm.simulation.runner import Runner
+from sbi_abm.simulation import absent, seeding, task_record
+from sbi_abm.simulation.inputs import InputsLike, as_inputs
+from sbi_abm.simulation.job import Job, Rows, sample_of
+from sbi_abm.simulation.workers import Workers
 
+USUAL_LENGTH = 2500
 LONGEST = 10_000_000
 Length = int | tuple[int, int]
 
 
-class Task:
-    """`prior` replaces those entries of the model's own; `fixed` holds parameters constant, and so not inferred."""
+class Task(HoldsCode):
+    """What every method works from.
+
+    Args:
+        model: A model, a built-in's name or "file.py:name". None where the runs are made in another program.
+        moments: A set's name, or names and functions. By default the model's own, or those that suit its series.
+        length: Of each path, or a range (shortest, longest). By default the rows of the inputs, or else 2,500.
+        prior: Replaces those entries of the model's own.
+        fixed: Holds parameters constant, and so not inferred.
+        series: The outputs that are observed. By default those that the model does not call hidden.
+        inputs: The series that the model is given, a row for each period: by name, or as an array in its order.
+
+    Attributes:
+        kinds: "returns" or "levels" for each observed series, in order. Empty where the model gives moments.
+        lengths: (shortest, longest); (1, 1) where there is no series.
+    """
 
     def __init__(
         self,
-        model: str | Model = "market",
+        model: str | Model | None = "market",
         moments: MomentsLike | Moments | None = None,
-        length: Length = 2500,
-        prior: Mapping[str, Marginal] | None = None,
+        length: Length | None = None,
+        prior: Mapping[str, object] | None = None,
         fixed: Mapping[str, float] | None = None,
+        *,
+        series: Iterable[str] | None = None,
+        inputs: InputsLike | None = None,
     ) -> None:
-        self.model = find_model(model)
-        usual = self.model.moments or ("stylized" if self.model.observes == "returns" else "levels")
-        self.moments = Moments(usual if moments is None else moments)
-        self.lengths = _length_range(length)
-        self.moments.check_length(self.lengths[0])
         for name, given in (("prior", prior), ("fixed", fixed)):
             if not (given is None or hasattr(given, "keys")):
                 raise InputError(f"{name} must be a dict by parameter name, but it is {given!r}.")
-        self.fixed = {} if fixed is None else dict(fixed)
-        for name in [*(prior or {}), *self.fixed]:
+        replaced = Prior(prior or {})
+        self._has_default_moments = moments is None
+        if model is None:
+            model = absent.external_model(replaced, moments, length is not None, series, inputs)
+        self.model = find_model(model)
+        self.series = self.model.series if series is None else self._outputs_named(series)
+        self.kinds = {name: self.model.kinds[name] for name in self.series}
+        self.inputs = None if inputs is None else as_inputs(inputs, self.model)
+        self.lengths = self._lengths(length)
+        self.moments = self._moments(moments)
+        for name in replaced:
             self._check_name(name)
-        for name, value in self.fixed.items():
+        self.fixed = self._fixed_values({} if fixed is None else dict(fixed), replaced)
+        self.prior = self._free_prior(replaced)
+
+    def _outputs_named(self, series: Iterable[str]) -> tuple[str, ...]:
+        names = as_names("series", series)
+        if not self.model.outputs:
+            raise InputError(f"The model {self.model.name!r} gives moments, and no series. Use sa.simulate.")
+        if not names:
+            raise InputError(f"series= names no series. Choose from: {', '.join(self.model.outputs)}.")
+        for name in names:
+            if name not in self.model.outputs:
+                raise unknown(f"series of {self.model.name}:", name, self.model.outputs)
+        return names
+
+    @property
+    def _usual_length(self) -> int | None:
+        if not self.series:
+            return None
+        return USUAL_LENGTH if self.inputs is None else len(self.inputs)
+
+    def _lengths(self, length: Length | None) -> tuple[int, int]:
+        if not self.series:
+            if length is not None:
+                raise InputError(f"The model {self.model.name!r} gives moments, and no series. Leave out length=.")
+            return 1, 1
+        lengths = _length_range(self._usual_length if length is None else length, least=2)
+        if self.inputs is not None:
+            self.input_values(lengths[1])
+        return lengths
+
+    def _moments(self, chosen: MomentsLike | Moments | None) -> Moments:
+        if chosen is None and set(self.series) == set(self.model.series):
+            chosen = self.model.moments
+        inputs = pd.DataFrame(columns=self.model.inputs) if self.inputs is None else self.inputs
+        moments = Moments(chosen, self.kinds, inputs if self.model.inputs else None, self.lengths[0])
+        for name in () if self.series else moments.names:
+            if name not in self.model.gives:
+                raise unknown(f"moment of {self.model.name}:", name, self.model.gives)
+        return moments
+
+    def _fixed_values(self, given: dict, replaced: Prior) -> dict[str, float]:
+        for name, value in given.items():
+            self._check_name(name)
             if not (isinstance(value, Real) and np.isfinite(float(value))):
                 raise InputError(f"fixed[{name!r}] must be a finite number, but it is {value!r}.")
-            if name in (prior or {}):
+            if name in replaced:
                 raise InputError(f"{name!r} has both a prior and a fixed value. Give it one or the other.")
-            self.fixed[name] = float(value)
-        self.prior = self._free_prior(Prior(prior or {}))
+        held: dict = {name: self.model.prior[name].default for name in self.model.held if name not in replaced}
+        return {name: float(value) for name, value in (held | given).items()}
 
     def _check_name(self, name: str) -> None:
         if name not in self.model.prior:
@@ -77,8 +145,10 @@ class Task:
         return Prior(free)
 
     @property
-    def length(self) -> Length:
-        """One length, or the range (shortest, longest)."""
+    def length(self) -> Length | None:
+        """One length, or the range (shortest, longest). None where there is no series."""
+        if not self.series:
+            return None
         return self.lengths[0] if self.lengths[0] == self.lengths[1] else self.lengths
 
     @property
@@ -90,17 +160,35 @@ class Task:
 
     def __repr__(self) -> str:
         fixed = f", fixed={self.fixed}" if self.fixed else ""
-        return f"Task({self.model.name!r}, {self.moments}, length={self.length}, {self.prior}{fixed})"
+        series = f", series={list(self.series)}" if self.series not in ((), (self.model.observes,)) else ""
+        return f"Task({self.model.name!r}, {self.moments}, length={self.length}, {self.prior}{fixed}{series})"
 
     def replace(self, **changes: Any) -> "Task":
-        """This task with other `moments` or another `length`, or with more entries in `prior` or `fixed`."""
-        prior, fixed = dict(changes.pop("prior", {})), dict(changes.pop("fixed", {}))
+        """This task with other `moments`, `length`, `series` or `inputs`, or with more entries in `prior` or `fixed`.
+
+        What was left to its default follows the change: the length follows the inputs, and the moments the series.
+        """
+        prior = dict(changes.pop("prior", {}))
+        fixed = dict(changes.pop("fixed", {}))
         fixed = {name: value for name, value in self.fixed.items() if name not in prior} | fixed
         # Shares are left to follow from the new fixed values.
         kept = {name: one for name, one in self.prior.items() if name not in fixed}
         prior = {name: one for name, one in kept.items() if fixed == self.fixed or not isinstance(one, Share)} | prior
-        settings: dict = {"model": self.model, "moments": self.moments, "length": self.length} | changes
-        return Task(prior=prior, fixed=fixed, **settings)
+        other_series = as_names("series", changes.get("series", self.series)) != self.series
+        settings: dict = {
+            "model": self.model,
+            "moments": None if self._has_default_moments and other_series else self.moments,
+            "length": None if "inputs" in changes and self.length == self._usual_length else self.length,
+            "series": None if self.series == self.model.series else self.series,
+            "inputs": self.inputs,
+        }
+        task = Task(prior=prior, fixed=fixed, **(settings | changes))
+        if "moments" not in changes:
+            task._has_default_moments = self._has_default_moments
+        # A longer series can give more of the default set. Within the lengths served, a network may rest on these.
+        if task._has_default_moments and task.lengths[0] > self.lengths[1]:
+            task.moments = task._moments(None)
+        return task
 
     def paths(
         self,
@@ -109,25 +197,57 @@ class Task:
         seed: int = 0,
         *,
         length: int | None = None,
+        series: Iterable[str] | None = None,
         threads: int | None = None,
     ) -> np.ndarray:
-        """An array (n, length): `n` paths at one set of values, or a path for each row of a table of them.
+        """Simulates `n` paths at one set of values, or a path for each row of a table of them.
 
-        Parameters that are not given take their defaults.
+        Args:
+            theta: By name, or an array in the order of `prior`. Parameters that are not given take their defaults.
+            length: By default the task's.
+            series: Any of the model's outputs, in place of the observed ones. The shocks are the same.
+
+        Returns:
+            An array (n, length) for one series, and (n, length, series) for several.
         """
         if length is None and self.lengths[0] != self.lengths[1]:
             raise InputError(f"This task serves the lengths {self.length}. Say which you want with length=.")
-        length = _length_range(self.lengths[0] if length is None else length)[0]
-        table = self._table(theta)
+        length = _length_range(self.lengths[0] if length is None else length, least=1)[0]
+        table = self._table(theta).to_numpy(float)
         n = len(table) if n is None else whole_number("n", n)
         if len(table) not in (1, n):
             raise InputError(
                 f"Expected one set of parameter values, or one for each of {n} paths, but got {len(table)}."
             )
-        runner = Runner(self, threads=threads)
-        runner.require_memory(n, 12 * length)
-        full = np.broadcast_to(table.to_numpy(float), (n, table.shape[1]))
-        return runner.paths(full, seeding.keys(seed, "paths", n), length).astype(float)
+        job = self.paths_job(table, length, series)
+        workers = Workers(threads)
+        workers.require_memory(n, 12 * len(job.kept) * length, len(self.model.outputs) * length)
+        rows = Rows(np.broadcast_to(table, (n, table.shape[1])), seeding.keys(seed, "paths", n), np.full(n, length))
+        paths = np.empty((n, length, len(job.kept)))
+        workers.fill(paths.transpose(0, 2, 1), job, rows)
+        return paths[:, :, 0] if len(job.kept) == 1 else paths
+
+    def paths_job(self, full_theta: np.ndarray, length: int, series: Iterable[str] | None) -> Job:
+        """It runs every output, whichever are wanted: other code would round otherwise, which chaos amplifies."""
+        outputs = self.model.outputs
+        kept = tuple(outputs.index(name) for name in self._outputs_named(self.series if series is None else series))
+        return Job(self.model, Request(outputs, self.input_values(length), sample_of(full_theta), length), kept=kept)
+
+    def input_values(self, length: int) -> np.ndarray:
+        """The inputs of the first `length` periods, as an array (length, inputs)."""
+        if not self.model.inputs:
+            return np.empty((length, 0))
+        if self.inputs is None:
+            raise InputError(
+                f"The model {self.model.name!r} needs the inputs {', '.join(self.model.inputs)}. "
+                "Give them to the task with inputs= (--inputs FILE)."
+            )
+        if length > len(self.inputs):
+            raise InputError(
+                f"The inputs have {len(self.inputs):,} rows, which do not cover a length of {length:,}. "
+                "Give a row for each period, or use a shorter length."
+            )
+        return self.inputs.to_numpy()[:length]
 
     def _table(self, theta: Any) -> pd.DataFrame:
         if theta is None or isinstance(theta, Mapping | pd.Series | pd.DataFrame):
@@ -144,25 +264,29 @@ class Task:
         return pd.DataFrame(np.column_stack(np.broadcast_arrays(*columns)), columns=list(self.model.prior))
 
     def to_record(self) -> dict:
-        return task_record.write(self)
+        return task_record.write(
+            self.model, self.moments, self.lengths, self.prior, self.fixed, self.kinds, self.inputs
+        )
 
     @classmethod
     def from_record(cls, record: dict, model: str | Model | None = None, moments: MomentsLike | None = None) -> "Task":
         """A user's own model and moments are supplied again. Where they are not, the task fails only on using them."""
-        return cls(*task_record.read(record, model, moments))
+        return cls(**task_record.read(record, model, moments))
 
     @property
     def can_simulate(self) -> bool:
-        functions: list[Callable] = [self.model.function, *self.moments.functions.values()]
-        return not any(isinstance(function, task_record.Absent) for function in functions)
+        """Whether the code of the model and of every moment is at hand."""
+        return self.moments.can_compute and not absent.is_absent(self.model)
 
 
 def as_task(task: Task | Model | str) -> Task:
     return task if isinstance(task, Task) else Task(task)
 
 
-def _length_range(length: Length) -> tuple[int, int]:
-    bounds = [whole_number("length", one, 2) for one in (length if isinstance(length, tuple | list) else [length] * 2)]
+def _length_range(length: object, least: int) -> tuple[int, int]:
+    bounds = [
+        whole_number("length", one, least) for one in (length if isinstance(length, tuple | list) else [length] * 2)
+    ]
     if len(bounds) != 2 or bounds[0] > bounds[1]:
         raise InputError(f"length must be a number or a pair (shortest, longest), but it is {length!r}.")
     if bounds[1] > LONGEST:

@@ -22,8 +22,8 @@ from sbi_abm.results.findings import Finding
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.observed import check_length_served
-from sbi_abm.simulation.runner import require_memory
 from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.workers import require_memory
 
 LARGEST_FEATURE = 10.0
 EXAMPLES = 1000  # rows that stand in for the bank, which a checkpoint does not hold

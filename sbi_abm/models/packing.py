@@ -1,17 +1,22 @@
-"""A model and its moments as bytes, for this run's own worker processes. Nothing here is ever stored."""
+"""Users' code as bytes, for worker processes and for `pickle`. No file of ours ever holds it."""
 
 import io
 import pickle
 import random
-from typing import Any
+from typing import Any, SupportsIndex
 
 import cloudpickle
 import numpy as np
 
 from sbi_abm.errors import InputError
-from sbi_abm.models.model import Model
-from sbi_abm.models.registry import BUILT_IN, FOLDERS, add_folders, find_model, local_modules
-from sbi_abm.moments.pipeline import Moments
+from sbi_abm.models.sources import FOLDERS, add_folders, local_modules
+
+
+class HoldsCode:
+    """Lets plain `pickle` take an object that holds lambdas, or functions from a notebook or a user's file."""
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple:
+        return unpack, (pack(self),)
 
 
 def _global_generator(which: int) -> Any:
@@ -20,7 +25,9 @@ def _global_generator(which: int) -> Any:
 
 class _Packer(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """A copied generator would repeat the same numbers in every worker."""
+        if isinstance(value, HoldsCode) and not getattr(value, "is_built_in", False):
+            return object.__reduce_ex__(value, pickle.HIGHEST_PROTOCOL)
+        # A copied generator would repeat the same numbers in every worker.
         for which in (0, 1):
             if value is _global_generator(which):  # as behind `from numpy.random import normal`
                 return _global_generator, (which,)
@@ -31,17 +38,18 @@ class _Packer(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def pack(model: Model, moments: Moments | None) -> bytes:
+def pack(value: object) -> bytes:
     """A user's own modules travel by value, so that workers run the code as it is here, without needing its files."""
-    registered, buffer = cloudpickle.list_registry_pickle_by_value(), io.BytesIO()
+    registered = cloudpickle.list_registry_pickle_by_value()
     modules = [module for module in local_modules() if module.__name__ not in registered]
+    buffer = io.BytesIO()
     try:
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
-        _Packer(buffer).dump((model.name if BUILT_IN.get(model.name) is model else model, moments, FOLDERS))
+        _Packer(buffer).dump((value, FOLDERS))
     except Exception as error:
         raise InputError(
-            f"The model {model.name!r} or a moment cannot be sent to other processes ({error}). "
+            f"The model or a moment cannot be pickled, and so not sent to other processes ({error}). "
             "Create that object inside the function, or run with threads=1."
         ) from error
     finally:
@@ -50,7 +58,7 @@ def pack(model: Model, moments: Moments | None) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(packed: bytes) -> tuple[Model, Moments | None]:
-    model, moments, folders = pickle.loads(packed)
+def unpack(packed: bytes) -> Any:
+    value, folders = pickle.loads(packed)
     add_folders(folders)
-    return find_model(model), moments
+    return value

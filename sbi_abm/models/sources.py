@@ -1,0 +1,72 @@
+"""Users' own source files and modules: running them, and knowing them from installed code."""
+
+import importlib
+import sys
+import sysconfig
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+
+from sbi_abm.errors import InputError, ModelError
+
+FOLDERS: list[str] = []  # that users' sources were loaded from
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def load_source(source: str) -> dict:
+    """What a user's file or module defines."""
+    if source.endswith(".py") and not Path(source).is_file():
+        raise InputError(f"There is no file {source!r}. Give its path from the working directory.")
+    folder = str(Path(source).resolve().parent if source.endswith(".py") else Path.cwd())
+    add_folders([folder])
+    try:
+        with redirect_stdout(sys.stderr):  # what it prints must not land among the results
+            return vars(
+                _run_file(Path(source).resolve()) if source.endswith(".py") else importlib.import_module(source)
+            )
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise ModelError(f"Loading {source} raised {type(error).__name__}: {error}") from error
+
+
+def add_folders(folders: list[str]) -> None:
+    """They stay on the path, last, since a model may import its neighbours only when it runs."""
+    sys.path.extend(folder for folder in folders if folder not in sys.path)
+    FOLDERS.extend(folder for folder in folders if folder not in FOLDERS)
+
+
+def local_modules() -> list[ModuleType]:
+    """The loaded modules that are a user's own source files, and so may be edited or missing on another machine."""
+    return [
+        module
+        for name, module in list(sys.modules.items())
+        if isinstance(module, ModuleType)
+        and str(file := vars(module).get("__file__")).endswith(".py")
+        and not (str(file).startswith(_INSTALLED) or "site-packages" in str(file))
+        and name == module.__name__
+        and name.partition(".")[0] not in ("sbi_abm", "__main__")
+    ]
+
+
+_imported_by_files: set[str] = set()
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Runs the file, and the neighbours that it imports, afresh and without leaving bytecode beside them."""
+    for name in _imported_by_files:
+        sys.modules.pop(name, None)
+    before, bytecode = set(sys.modules), sys.dont_write_bytecode
+    name = f"_model_file_{path.stem}"  # its own name might be another module's
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    sys.path.insert(0, str(path.parent))
+    sys.dont_write_bytecode = True
+    importlib.invalidate_caches()
+    try:
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    finally:
+        sys.path.remove(str(path.parent))
+        sys.dont_write_bytecode = bytecode
+        _imported_by_files.update({one.__name__ for one in local_modules()} - before)
+    return module

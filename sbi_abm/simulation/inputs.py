@@ -1,0 +1,92 @@
+"""A task's inputs, the series that its model is given: from what a user holds, and to and from a stored record."""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from sbi_abm.errors import InputError
+from sbi_abm.models.model import Model
+from sbi_abm.moments.series import as_numbers, as_series
+
+InputsLike: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, ArrayLike] | ArrayLike
+
+
+def as_inputs(given: InputsLike, model: Model) -> pd.DataFrame:
+    """The model's input columns as floats, in its order and oldest first, on their dates where they have them."""
+    names = list(model.inputs)
+    if not names:
+        raise InputError(f"The model {model.name!r} takes no inputs. Leave out inputs=, or declare them in the model.")
+    table = _named(given, names)
+    for name in names:
+        if (count := list(table.columns).count(name)) != 1:
+            raise InputError(
+                f"The inputs have {count or 'no'} column{'s' * (count > 1)} named {name!r}, where {model.name!r} needs "
+                f"one. They hold: {', '.join(map(str, table.columns))}."
+            )
+    dates = table.select_dtypes(["datetime", "datetimetz"])
+    if pd.api.types.is_integer_dtype(table.index) and dates.shape[1] == 1:
+        table = table.set_index(dates.columns[0])
+    columns = [as_series(table[name]) for name in names]
+    index = columns[0].index
+    inputs = pd.DataFrame(np.column_stack(columns), index if isinstance(index, pd.DatetimeIndex) else None, names)
+    _check_complete(inputs)
+    return inputs
+
+
+def _named(given: InputsLike, names: list[str]) -> pd.DataFrame:
+    """Columns that have no names are taken in the model's order."""
+    if isinstance(given, Mapping):
+        try:
+            return pd.DataFrame({name: given[name] for name in names if name in given} or dict(given))
+        except ValueError as error:
+            raise InputError(f"The inputs must be series of one length, but {error}.") from None
+    if isinstance(given, pd.Series):
+        return given.to_frame(names[0] if len(names) == 1 else given.name)
+    if not isinstance(given, pd.DataFrame):
+        values = as_numbers(given)
+        if values.ndim not in (1, 2):
+            raise InputError(f"The inputs need a row for each period, but they have shape {values.shape}.")
+        given = pd.DataFrame(values)
+    if not pd.api.types.is_integer_dtype(given.columns):
+        return given
+    if given.shape[1] != len(names):
+        raise InputError(f"The inputs need a column for each of {', '.join(names)}, but they have shape {given.shape}.")
+    return given.set_axis(names, axis="columns")
+
+
+def _check_complete(inputs: pd.DataFrame) -> None:
+    if inputs.empty:
+        raise InputError("The inputs have no rows. Give one for each period.")
+    if inputs.index.hasnans:
+        raise InputError("A row of the inputs has no date. Give it one, or drop it.")
+    for name, column in inputs.items():
+        if len(bad := column.index[~np.isfinite(column)]):
+            where = bad[0] if isinstance(bad, pd.DatetimeIndex) else f"row {bad[0]}"
+            raise InputError(
+                f"The input {name!r} has {len(bad):,} NaN or infinite values, the first at {where}. "
+                "A model needs its inputs in every period, so fill them in or cut the period short."
+            )
+
+
+def to_record(inputs: pd.DataFrame | None) -> dict | None:
+    if inputs is None:
+        return None
+    record: dict = {"values": inputs.to_dict("list"), "dates": None, "zone": None}
+    if isinstance(inputs.index, pd.DatetimeIndex):
+        record["dates"] = [date.isoformat() for date in inputs.index]
+        if zone := inputs.index.tz:
+            # The dates hold their offsets, so a zone that has no name still gives the right instants in UTC.
+            record["zone"] = getattr(zone, "key", "UTC" if zone.utcoffset(None) is None else str(zone))
+    return record
+
+
+def from_record(record: dict | None) -> pd.DataFrame | None:
+    if record is None:
+        return None
+    if record["dates"] is None:
+        return pd.DataFrame(record["values"])
+    dates = pd.to_datetime(record["dates"], format="ISO8601", utc=True).tz_convert(record["zone"])
+    return pd.DataFrame(record["values"], dates)
