@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import signal
 
+from sbi_abm.moments.covariance import bootstrap
 from sbi_abm.moments.pipeline import Moments
 
 LEVELS = dict.fromkeys("abc", "levels")
@@ -113,3 +114,11 @@ def test_each_path_counts_up_to_its_length_and_fails_alone():
     values = moments.compute(paths, np.array([300, 200, 300]))
     np.testing.assert_array_equal(values[:2], [moments(first.T), moments(second.T[:200])])
     assert np.isnan(values[2]).all()
+
+
+def test_the_bootstrap_keeps_series_and_inputs_together():
+    paths, inputs = economy(0, 2000)
+    moments = Moments("var_0[a~rate]", LEVELS, inputs)
+    responses = bootstrap(moments, paths.T, 100, 200, np.random.default_rng(0))
+    assert responses.mean() == pytest.approx(moments(paths.T).item(), abs=0.01)
+    assert responses.std() == pytest.approx(1 / np.sqrt(2000), rel=0.35)

@@ -7,16 +7,31 @@ from sbi_abm.moments.pipeline import Moments
 
 
 def bootstrap(moments: Moments, series: np.ndarray, block: int, n: int, rng: np.random.Generator) -> np.ndarray:
-    """The moments of `n` series, each pieced together from the data's consecutive blocks, drawn with replacement."""
+    """The moments of data pieced together from the data's consecutive blocks, drawn with replacement.
+
+    Args:
+        moments: what to measure. Its inputs are cut into the same blocks.
+        series: an array (length,) or (length, k).
+        block: the periods in a block.
+        n: the number of samples.
+        rng: draws the blocks.
+
+    Returns:
+        An array (n, moments).
+    """
     length = len(series)
     if not 1 <= block <= length // 2:
         raise InputError(f"block must lie between 1 and half the series' length, {length // 2:,}, but it is {block}.")
+    inputs = [] if moments.inputs is None else [moments.inputs[:length]]
+    table = np.column_stack([series, *inputs]).astype(np.float32)
     count = -(-length // block)
-    blocks = np.resize(np.asarray(series, np.float32), (count, block))  # the last one wraps round to the start
-    picks = np.array_split(rng.integers(count, size=(n, count)), -(-n * length // 2**22))
-    return np.concatenate(
-        [moments.compute(blocks[rows].reshape(len(rows), -1)[:, :length]) for rows in picks if len(rows)]
-    )
+    blocks = np.resize(table, (count, block, table.shape[1]))  # the last one wraps round to the start
+    picks = rng.integers(count, size=(n, count))
+    values = []
+    for batch in np.array_split(picks, min(n, -(-n * table.size // 2**22))):
+        samples = blocks[batch].reshape(len(batch), count * block, -1)[:, :length]
+        values.append(moments.compute(samples.transpose(0, 2, 1)))
+    return np.concatenate(values)
 
 
 def covariance(rows: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from sbi_abm.kernels.compiler import cached
 from sbi_abm.kernels.jit import jit
 from sbi_abm.moments.definition import Layout
 
-ROUNDING = 1e-13  # a variance this small, relative to the mean square, is a few roundings in single precision
+ROUNDING = 2e-14  # a variance this small, relative to the mean square, is a few roundings in single precision
 REDUNDANT = 1e-4  # a regressor is left out if the earlier ones miss it by less than this share of its squared changes
 SPARE_ROWS = 10  # beyond one for each coefficient
 
