@@ -11,6 +11,7 @@ from sbi_abm.diagnostics.identifiability import shifts
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.methods.abc import fit_abc
 from sbi_abm.methods.simulator import usual_budget
+from sbi_abm.models.priors import Prior
 from sbi_abm.results import tables
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank, draw_bank
@@ -57,11 +58,15 @@ class Check:
 
 def fresh_bank(posterior: "Posterior", n: int, seed: int, length: Any = None, **workers: Any) -> Bank:
     """Simulations that no training has seen, without those that failed."""
-    task = posterior.task if length is None else posterior.task.replace(length=length)
+    task = posterior.task if length is None or not posterior.task.series else posterior.task.replace(length=length)
     bank = draw_bank(Runner(task, n, **workers), n, seed, f"check {length}")
     if len(bank) - bank.n_failed < 10:
         raise InputError(f"Only {len(bank) - bank.n_failed} of {n} fresh simulations are usable. Ask for more.")
     return bank.take(~bank.failed)
+
+
+def _coverage(draws: np.ndarray, truth: np.ndarray, prior: Prior) -> np.ndarray:
+    return calibration.coverage(calibration.untied(draws, prior, "draws"), calibration.untied(truth, prior, "truth"))
 
 
 def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: int = 0, **workers: Any) -> Check:
@@ -80,9 +85,7 @@ def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: i
             posterior.log_prob(truth, moments, length=length), prior.log_prob(truth)
         )
         rows[length] = {
-            **{
-                f"coverage {name}": cover for name, cover in zip(prior, calibration.coverage(draws, truth), strict=True)
-            },
+            **{f"coverage {name}": cover for name, cover in zip(prior, _coverage(draws, truth, prior), strict=True)},
             "consistent": np.mean([verdict.status == "consistent" for verdict in verdicts]),
             "information_gain": gain,
             "information_gain_error": error,
@@ -91,12 +94,14 @@ def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: i
         samples.append(draws)
     truth, draws = np.concatenate(truths), np.concatenate(samples)
     references = seeding.uniforms(seed, "tarp", len(truth), len(prior))
-    tarp = calibration.tarp_ranks(prior.to_unit(draws), prior.to_unit(truth), references)
+    rng = seeding.generator(seed, "within cells")
+    tarp = calibration.tarp_ranks(prior.to_unit(draws, rng), prior.to_unit(truth, rng), references)
+    ranks = calibration.ranks(calibration.untied(draws, prior, "draws"), calibration.untied(truth, prior, "truth"))
     return Check(
         parameters=calibration.calibration_table(draws, truth, prior),
         by_length=pd.DataFrame.from_dict(rows, orient="index").rename_axis("length"),
         tarp=calibration.fault(tarp),
-        ranks=pd.DataFrame(calibration.ranks(draws, truth), columns=list(prior)).assign(TARP=tarp),
+        ranks=pd.DataFrame(ranks, columns=list(prior)).assign(TARP=tarp),
         truth=pd.DataFrame(truth, columns=list(prior)),
         estimates=pd.DataFrame(np.median(draws, axis=1), columns=list(prior)),
     )
@@ -120,7 +125,7 @@ def check_near(
     near = bank.take(np.argsort(np.linalg.norm(offsets, axis=1))[: min(NEIGHBOURS, len(bank) // 4)])
     nearby = posterior.sample(near.moments, DRAWS, seed, length=length, without=aside)
     table = fit.summary()[["estimate", "low", "high"]].assign(
-        coverage_near=calibration.coverage(nearby, near.theta.to_numpy())
+        coverage_near=_coverage(nearby, near.theta.to_numpy(), prior)
     )
     other = fit_abc(bank, fit.observed, without=aside, seed=seed)
     if len(other.draws):

@@ -8,6 +8,7 @@ import pandas as pd
 from sbi_abm.errors import InputError
 from sbi_abm.methods.distance import evaluate, inverse
 from sbi_abm.moments.covariance import covariance
+from sbi_abm.results.findings import SEPARATOR
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
@@ -16,7 +17,7 @@ Fits = Iterable[Fit] | Mapping[str, Fit]
 
 
 def compare(fits: Fits, level: float = 0.9, *, paths: int | None = None, seed: int = 0) -> pd.DataFrame:
-    """A row for each fit: its verdict, cost, estimates and intervals, and two like-for-like measures.
+    """A row for each fit: its verdict, cost, estimates, intervals and findings, and two like-for-like measures.
 
     `distance` is the efficient MSM distance at the estimate, on `paths` fresh paths and under one W for all rows.
     `gap_to_X` is the Wasserstein distance to X's marginals, in posterior standard deviations, averaged over parameters.
@@ -31,6 +32,7 @@ def compare(fits: Fits, level: float = 0.9, *, paths: int | None = None, seed: i
             for part, value in (("", fit.estimate[name]), ("_low", low), ("_high", high))
         }
         | {f"gap_to_{other}": gap(fit, named[other]) for other in named}
+        | {"findings": SEPARATOR.join(fit.findings())}
         for label, fit in named.items()
     }
     for label, (distance, error) in _distances(named, paths, seed).items():

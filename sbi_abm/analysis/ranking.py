@@ -27,7 +27,7 @@ from sbi_abm.progress import progress
 from sbi_abm.results import tables
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import draw_bank
-from sbi_abm.simulation.observed import Data, length_of, observe
+from sbi_abm.simulation.observed import Data, observe
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task, as_task
 
@@ -95,7 +95,13 @@ def rank(
     """
     started = time.perf_counter()
     named = _labelled(MODELS if tasks is None else tasks)
-    common = moments or next(iter(named.values())).moments
+    first = next(iter(named.values()))
+    for label, task in named.items():
+        if task.model.inputs != first.model.inputs or (
+            task.series != first.series and len(first.series + task.series) != 2
+        ):
+            raise InputError(f"{label} has other series or inputs than the first model. Rank tasks that share them.")
+    common = moments or first.moments
     if budget is None:
         budget = min(usual_budget(task, 80_000) for task in named.values())
     budget = whole_number("budget", budget, 2 * FEWEST_ROWS)
@@ -103,7 +109,7 @@ def rank(
     diverged = []
     rows: list[np.ndarray] = []
     for label, task in named.items():
-        task, data = observe(task.replace(moments=common, length=length_of(returns)), returns)
+        task, data = observe(task.replace(moments=common), returns)
         named[label] = task
         wanted = wanted_moments(task, data, without)
         bank = draw_bank(Runner(task, budget, threads, client), budget, seed, f"rank {len(rows)}")
@@ -143,7 +149,8 @@ def rank(
 def _labelled(tasks: Iterable | Mapping) -> dict[str, Task]:
     named = {label: as_task(task) for label, task in tasks.items()} if isinstance(tasks, Mapping) else {}
     for task in map(as_task, [] if isinstance(tasks, Mapping | str) else tasks):
-        label = " ".join([task.model.name, *(f"{name}={value:g}" for name, value in task.fixed.items())])
+        fixed = [f"{name}={value:g}" for name, value in task.fixed.items() if name not in task.model.held]
+        label = " ".join([task.model.name, *fixed])
         named[label if label not in named else f"{label} {len(named) + 1}"] = task
     if len(named) < 2:
         raise InputError("Ranking needs a list of at least two models or tasks.")

@@ -10,6 +10,7 @@ from sbi_abm.methods import choice
 from sbi_abm.models.model import Model
 from sbi_abm.progress import progress
 from sbi_abm.simulation import seeding
+from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task, as_task
 
 
@@ -29,12 +30,7 @@ def recovery_study(
     """
     task, methods = as_task(task), list(methods)
     truths = task.prior.from_unit(seeding.uniforms(seed, "recovery", whole_number("series", series), len(task.prior)))
-    paths = task.paths(truths, seed=seeding.integer(seed, "recovery"))
-    cases = [
-        (truth, path)
-        for truth, path in zip(truths, paths, strict=True)
-        if np.isfinite(task.moments.compute(path[None])).all()
-    ]
+    cases = _cases(task, truths, seeding.integer(seed, "recovery"))
     if not cases:
         raise InputError("Every simulated series failed. Narrow the prior, or ask for more series.")
     rows = []
@@ -65,3 +61,14 @@ def recovery_study(
     columns = ["method", "error", "coverage", "width", "seconds", "simulations", "share_answered"]
     table = pd.DataFrame(rows, columns=columns).groupby("method", sort=False).mean()
     return table.assign(error=np.sqrt(table["error"]))
+
+
+def _cases(task: Task, truths: np.ndarray, seed: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Each truth with data simulated from it, unless that failed."""
+    if task.series:
+        datasets = task.paths(truths, seed=seed)
+        moments = task.moments(datasets).to_numpy()
+    else:
+        datasets = moments = Runner(task).moments(truths, seeding.keys(seed, "paths", len(truths)))
+    usable = np.isfinite(moments).all(axis=1)
+    return list(zip(truths[usable], datasets[usable], strict=True))

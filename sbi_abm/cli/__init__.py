@@ -5,7 +5,9 @@ Commands import the library only when they run, so that help is instant.
 
 import atexit
 import gc
+import io
 import logging
+import os
 import sys
 import warnings
 
@@ -31,6 +33,10 @@ for command in (
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a name that its encoding lacks is spelt out
+            stream.reconfigure(errors="backslashreplace")
+    os.environ.setdefault("SBI_ABM_ISOLATE", "1")  # a user's model that crashes cannot take the command with it
     logger = logging.getLogger("sbi_abm")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)

@@ -8,11 +8,11 @@ from typer import Argument, Option
 
 import sbi_abm as sa
 from sbi_abm.cli import options as shared
-from sbi_abm.cli.options import Force, Running, Setup
+from sbi_abm.cli.options import Force, Inputs, Running, SeriesNames, Setup
 from sbi_abm.errors import InputError, unknown
 
 Output = Annotated[Path, Option("-o", "--output", help="The file to write.")]
-RECIPE_KEYS = ("model", "rows", "moments", "length", "prior", "fixed", "seed", "train")
+RECIPE_KEYS = ("model", "rows", "moments", "length", "prior", "fixed", "series", "inputs", "seed", "train")
 TRAINING_KEYS = ("estimator", "trainer", "epochs", "width", "members", "masking", "device")
 
 
@@ -26,9 +26,16 @@ def models(model: Annotated[str | None, Argument(help="Show only this one; file.
 
     for name in [model] if model else BUILT_IN:
         task = sa.Task(name)
-        rows = {key: {"meaning": one.meaning, "prior": str(one)} for key, one in task.prior.items()}
+        found = task.model
+        rows = {
+            key: {"meaning": one.meaning, "prior": f"held; else {one}" if key in found.held else str(one)}
+            for key, one in found.prior.items()
+        }
         table = pd.DataFrame.from_dict(rows, orient="index").assign(default=task.defaults).rename_axis("parameter")
-        show_table(table, f"{task.model.name}: {task.model.description}")
+        show_table(table, f"{found.name}: {found.description}")
+        for heading, names in (("Series", found.series), ("Hidden series", found.hidden), ("Inputs", found.inputs)):
+            if names:
+                say(f"{heading}: {', '.join(names)}.")
         say(
             "Shipped checkpoint: yes."
             if name in shipped_checkpoints()
@@ -42,6 +49,8 @@ def simulate(
     n: Annotated[int, Option("-n", "--rows", parser=shared.count, metavar="N", help="Rows in the finished bank.")],
     output: Output,
     length: Annotated[str | None, Option(help="Of each path (default 2500), or a range such as 250:30000.")] = None,
+    series: SeriesNames = None,
+    inputs: Inputs = None,
     force: Force = False,
     setup: Setup,
     running: Running,
@@ -51,7 +60,9 @@ def simulate(
     from sbi_abm.reporting.terminal import note, say
 
     try:
-        bank = sa.simulate(setup.task(model, length), n, path=output, overwrite=force, **running.options)
+        bank = sa.simulate(
+            setup.task(model, length, series, inputs), n, path=output, overwrite=force, **running.options
+        )
     except OSError as error:
         raise InputError(
             f"Cannot write {output}: {error.strerror}. Mend that, and the same command resumes."
@@ -95,6 +106,8 @@ def train(
             recipe.get("length"),
             recipe.get("prior", {}),
             recipe.get("fixed", {}),
+            recipe.get("series"),
+            str(source.parent / recipe["inputs"]) if "inputs" in recipe else None,
         )
         bank = sa.simulate(task, recipe["rows"], **running.options | {"seed": settings["seed"]})
     else:
@@ -109,7 +122,7 @@ def train(
     }
     posterior = sa.train(bank, **settings | {name: value for name, value in given.items() if value is not None})
     posterior.save(output)
-    say("\n".join([f"{output}: {posterior}", *posterior.notes]))
+    say("\n".join([f"{output}: {posterior}", *map(str, posterior.found)]))
     show_table(
         pd.DataFrame.from_dict(posterior.training["calibration"], orient="index").rename_axis("parameter"),
         "On held-out rows",

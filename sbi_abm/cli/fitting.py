@@ -15,12 +15,12 @@ from sbi_abm.cli.options import (
     Json,
     ModelName,
     MomentNames,
-    Reading,
     Report,
     Running,
     Setup,
     Without,
 )
+from sbi_abm.cli.reading import Reading, only_one
 from sbi_abm.errors import InputError
 
 KEEPABLE = ("npe", "stepwise")
@@ -75,7 +75,7 @@ def fit(
     from sbi_abm.reporting.terminal import note
 
     shared.check_free(save, force)
-    shared.check_report(report)
+    shared.check_report(report, force)
     if (save or checkpoint) and method not in KEEPABLE:
         raise InputError(f"--checkpoint and --save belong to --method {' or '.join(KEEPABLE)}, not {method}.")
     if bank and method != "abc":
@@ -86,11 +86,11 @@ def fit(
         raise InputError("Choose one of --json, --csv and --latex.")
     settings, narrower = tuning.options(method), shared.marginals(shared.assignments(reweight))
     stored = _open(checkpoint, bank, method, model, setup) if checkpoint or bank else None
-    task = setup.task(model) if stored is None else stored.task
+    task = setup.task(model, series=reading.series) if stored is None else stored.task
     left_out = shared.listed(without) + (_left_out(task, setup.moments) if stored and setup.moments else [])
     query: dict = {"without": left_out, "strict": strict, "seed": running.seed}
     options = query | running.options | settings | {"budget": budget}
-    assets = _read_all(data, reading, task.model.observes)
+    assets = _read_all(data, reading, task)
     style = "json" if json else "csv" if csv else "latex" if latex else "text"
 
     if len(data) > 1 or len(assets) > 1 or window is not None or step is not None:
@@ -102,7 +102,7 @@ def fit(
             )
         learnt = stored or _posterior_for_many(task, assets, window, budget, running)
         query["without"] += [name for name in learnt.task.moments if name not in task.moments.names]
-        result = learnt.fit_many(assets, window, step, level=level, **query)
+        result = learnt.fit_many(assets, window, step, level=level, **query | running.options)
     else:
         (series,) = assets.values()
         if isinstance(series, InputError):
@@ -110,7 +110,7 @@ def fit(
         if stored is None:
             result = sa.fit(task, series, method, **options)
         else:
-            result = sa.fit_abc(stored, series, **options) if bank else stored.fit(series, **query)
+            result = sa.fit_abc(stored, series, **options) if bank else stored.fit(series, **query | running.options)
         learnt = result.learnt
     if save and learnt is not None:  # first, so that nothing that follows can lose the training
         learnt.save(save)
@@ -147,11 +147,11 @@ def _left_out(task: Any, moments: list[str]) -> list[str]:
     return [name for name in task.moments if name not in chosen.names] if len(chosen) > len(chosen.functions) else []
 
 
-def _read_all(data: list[str], reading: Reading, observes: str) -> dict:
+def _read_all(data: list[str], reading: Reading, task: Any) -> dict:
     assets: dict = {}
     for source in data:
         try:
-            found = reading.assets(source, observes)
+            found = reading.assets(source, task)
         except InputError as error:
             if len(data) == 1:
                 raise
@@ -195,28 +195,36 @@ def _print_many(table: Any, task: Any, style: str) -> None:
     from sbi_abm.reporting.terminal import note, say, show_table
     from sbi_abm.results.tables import to_csv, to_latex
 
-    brief = table[["asset", "end", "verdict", "failed", *task.prior]]
     if style == "json":
         shared.print_json([_as_fit(row, task) for row in table.to_dict("records")])
-    elif style == "csv":
+        return
+    if style == "csv":
         print(to_csv(table), end="")
-    elif style == "latex":
-        print(to_latex(brief.set_index("asset"), f"Posterior medians of {task.model.name}."), end="")
+        return
+    # Rows often share what they found, so each text is given once, below the table.
+    texts = table["explanation"].where(table["verdict"] == "rejected", "").str.cat(table["findings"], " ").str.strip()
+    marks = {text: f"({number})" for number, text in enumerate(texts[texts != ""].unique(), 1)}
+    footnotes = [f"{mark} {text}" for text, mark in marks.items()]
+    brief = table[["asset", "end", "verdict", "failed", *task.prior]].assign(findings=texts.map(marks))
+    title = f"Posterior medians of {task.model.name}"
+    if style == "latex":
+        print(to_latex(brief.set_index("asset"), f"{title}.", footnotes), end="")
     else:
-        remarks = {text: f"({number})" for number, text in enumerate(table["note"][table["note"] != ""].unique(), 1)}
-        show_table(brief.assign(note=table["note"].map(remarks)), f"Posterior medians of {task.model.name}")
-        for text, mark in remarks.items():
-            say(f"{mark} {text}")
+        show_table(brief, title)
+        say("\n".join(["", *footnotes]))
         note("--csv and --json add the intervals, and --report a plot through time.")
 
 
 def _as_fit(row: dict, task: Any) -> dict:
+    from sbi_abm.results.findings import SEPARATOR
+
     return {
         "model": task.model.name,
         "method": "npe",
         "estimate": {name: row[name] for name in task.prior},
         "interval": {name: [row[f"{name}_low"], row[f"{name}_high"]] for name in task.prior},
-        "verdict": {"status": row["verdict"], "failed": row["failed"].split()},
+        "verdict": {"status": row["verdict"], "failed": row["failed"].split(), "explanation": row["explanation"]},
+        "findings": row["findings"].split(SEPARATOR) if row["findings"] else [],
     } | {name: row[name] for name in ("asset", "start", "end", "length", "comparable", "note")}
 
 
@@ -228,12 +236,18 @@ def facts(data: Data, *, moments: MomentNames = None, json: Json = False, readin
     from sbi_abm.moments.pipeline import Moments
     from sbi_abm.reporting.terminal import note, show_table
 
-    series = reading.series(data)
-    usual = SETS["levels"] if reading.kind == "raw" else (*SETS["stylized"], "skewness", "leverage")
-    possible = [name for name in usual if define(name).shortest <= len(series)]
-    chosen = Moments(shared.chosen_moments(moments) or possible or usual)
-    if moments is None and len(possible) < len(usual):
-        note(f"Too short for {', '.join(name for name in usual if name not in possible)}.")
+    names = list(shared.series_columns(reading.series)) or ["levels" if reading.kind == ["raw"] else "returns"]
+    kinds = {name: "returns" if name == "returns" else "levels" for name in names}
+    series = only_one(reading.read(data, kinds))
+    if len(names) > 1:
+        chosen = Moments(shared.chosen_moments(moments), kinds, length=len(series))
+    else:
+        usual = (*SETS["stylized"], "skewness", "leverage") if names == ["returns"] else SETS["levels"]
+        possible = [name for name in usual if define(name).shortest <= len(series)]
+        chosen = Moments(shared.chosen_moments(moments) or possible or usual)
+        series = series.squeeze(axis="columns") if series.ndim == 2 else series
+        if moments is None and len(possible) < len(usual):
+            note(f"Too short for {', '.join(name for name in usual if name not in possible)}.")
     values = chosen(series)
     if json:
         shared.print_json({"returns": len(series), "moments": values.to_dict()})

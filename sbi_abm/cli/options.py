@@ -28,6 +28,11 @@ ModelName = Annotated[str | None, Option(help="A built-in model (default: market
 MomentNames = Annotated[
     list[str] | None, Option(help="A set, or a comma-separated list of names, sets and file.py:function.")
 ]
+SeriesNames = Annotated[
+    list[str] | None,
+    Option(help="NAME=COLUMN reads a series or input from that column. NAME adds a hidden one; NAME= leaves one out."),
+]
+Inputs = Annotated[str | None, Option(metavar="FILE", help="The model's inputs, if they are not among the data.")]
 Budget = Annotated[int | None, Option(parser=count, metavar="N", help="The most paths to simulate.")]
 Without = Annotated[list[str] | None, Option(help="Moments to leave out.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -36,43 +41,14 @@ Force = Annotated[bool, Option("--force", help="Replace what is already at the o
 
 
 @dataclass(frozen=True)
-class Reading:
-    column: Annotated[
-        list[str] | None, Option(help="The column or asset to read; repeat it for several, or say all.")
-    ] = None
-    kind: Annotated[
-        str | None, Option(help="price, log-price, raw, or log-return or simple-return, with -percent or not.")
-    ] = None
-    start: Annotated[str | None, Option(help="The first date to use.")] = None
-    end: Annotated[str | None, Option(help="The last date to use.")] = None
-    dayfirst: Annotated[bool | None, Option("--dayfirst/--monthfirst", help="Where the dates do not settle it.")] = None
-    decimal: Annotated[str | None, Option(help="The decimal mark, where the numbers do not settle it.")] = None
-    jumps: Annotated[str | None, Option(help="keep or drop a suspected split or slip of units.")] = None
-
-    def assets(self, source: str, observes: str = "returns") -> dict:
-        from sbi_abm.reporting.terminal import note
-
-        options = vars(self) | {"kind": self.kind or ("raw" if observes == "levels" else None)}
-        assets = sa.read_assets(source, options.pop("column") or None, **options)
-        for series in assets.values():
-            note(series if isinstance(series, InputError) else series.attrs["read"])
-        return assets
-
-    def series(self, source: str, observes: str = "returns") -> Any:
-        first, *others = self.assets(source, observes).values()
-        if others or isinstance(first, InputError):
-            raise InputError("This command takes one readable series. Choose it with --column.")
-        return first
-
-
-@dataclass(frozen=True)
 class Setup:
     moments: MomentNames = None
     prior: Annotated[list[str] | None, Option(help="Replace a prior: NAME=LOW:HIGH, or NAME=log:LOW:HIGH.")] = None
     fixed: Annotated[list[str] | None, Option(help="Hold a parameter constant: NAME=VALUE.")] = None
 
-    def task(self, model: str | None, length: Any = None) -> Any:
-        return make_task(model or "market", self.moments, length, assignments(self.prior), assignments(self.fixed))
+    def task(self, model: str | None, length: Any = None, series: list[str] | None = None, inputs: Any = None) -> Any:
+        prior, fixed = assignments(self.prior), assignments(self.fixed)
+        return make_task(model or "market", self.moments, length, prior, fixed, series, inputs)
 
 
 @dataclass(frozen=True)
@@ -142,17 +118,47 @@ def marginals(texts: dict[str, str]) -> dict:
     return {name: marginal(name, str(text)) for name, text in texts.items()}
 
 
-def make_task(model: str, moments: Any, length: Any, prior: dict, fixed: dict) -> Any:
+def series_columns(texts: Iterable[str] | None) -> dict[str, str | None]:
+    """From --series: each name's column; None where it goes by that name, and "" where it is left out."""
+    parts = (text.partition("=") for given in texts or () for text in ([given] if "=" in given else listed(given)))
+    return {name.strip(): column if equals else None for name, equals, column in parts}
+
+
+def observed_series(model: Any, texts: Iterable[str] | None) -> list[str] | None:
+    """The model's usual series, with those that --series adds, and without those that it leaves out."""
+    columns = series_columns(texts)
+    names = dict.fromkeys([*model.series, *columns])
+    return [name for name in names if name not in model.inputs and columns.get(name) != ""] if columns else None
+
+
+def make_task(
+    model: str, moments: Any, length: Any, prior: dict, fixed: dict, series: list[str] | None = None, inputs: Any = None
+) -> Any:
+    """`inputs` is a file."""
+    from sbi_abm.models.registry import find_model
+
+    found = find_model(model)
+    if inputs is not None:
+        inputs = read_inputs(inputs, found, series)
     try:
         bounds = tuple(map(count, re.split(r":|\.\.|-", length))) if isinstance(length, str) else None
         fixed = {name: float(value) for name, value in fixed.items()}
     except (TypeError, ValueError) as error:
         raise InputError(f"Expected --length N or SHORTEST:LONGEST, and --fixed NAME=VALUE ({error}).") from None
     length = length if bounds is None else bounds[0] if len(bounds) == 1 else bounds
-    prior = marginals(prior)
-    return sa.Task(
-        model, chosen_moments(moments), prior=prior, fixed=fixed, **({} if length is None else {"length": length})
-    )
+    observed = observed_series(found, series)
+    return sa.Task(found, chosen_moments(moments), length, marginals(prior), fixed, series=observed, inputs=inputs)
+
+
+def read_inputs(source: str, model: Any, series: Iterable[str] | None, **options: Any) -> Any:
+    from sbi_abm.reporting.terminal import note
+
+    if not model.inputs:
+        raise InputError(f"The model {model.name!r} takes no inputs. Leave out --inputs.")
+    columns = {name: series_columns(series).get(name) for name in model.inputs}
+    inputs = sa.read_series(source, columns, kinds=dict.fromkeys(columns, "raw"), **options)
+    note(inputs.attrs["read"])
+    return inputs
 
 
 def check_free(path: Path | None, force: bool) -> None:
@@ -163,11 +169,12 @@ def check_free(path: Path | None, force: bool) -> None:
         raise InputError(f"{str(path)!r} exists. Choose another name, or replace it with --force.")
 
 
-def check_report(path: Path | None) -> None:
-    from sbi_abm.files.writing import writable
+def check_report(path: Path | None, force: bool) -> None:
+    """An earlier report may be written again; anything else at the path is the user's."""
+    if path is not None:
+        from sbi_abm.reporting.page import is_report
 
-    if path is not None and writable(path).exists() and path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The report would replace {str(path)!r}, which is not an HTML page. Choose another name.")
+        check_free(path, force or (path.is_file() and is_report(path)))
 
 
 def write_report(subject: Any, path: Path | None) -> None:

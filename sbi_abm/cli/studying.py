@@ -6,7 +6,8 @@ from typer import Argument, Option
 
 import sbi_abm as sa
 from sbi_abm.cli import options as shared
-from sbi_abm.cli.options import Budget, Data, Json, ModelName, MomentNames, Reading, Report, Running, Setup, Without
+from sbi_abm.cli.options import Budget, Data, Force, Json, ModelName, MomentNames, Report, Running, Setup, Without
+from sbi_abm.cli.reading import Reading
 from sbi_abm.errors import InputError, unknown
 
 
@@ -21,6 +22,7 @@ def check(
     model: Annotated[str | None, Option(help="Your own model, as file.py:name, if the checkpoint is of one.")] = None,
     moments: Annotated[str | None, Option(help="Your own moments, as file.py:function, if it has any.")] = None,
     report: Report = None,
+    force: Force = False,
     json: Json = False,
     reading: Reading,
     running: Running,
@@ -29,14 +31,17 @@ def check(
     from sbi_abm.reporting.terminal import say, show_table
     from sbi_abm.results.tables import formatted
 
-    shared.check_report(report)
+    shared.check_report(report, force)
     posterior = sa.load(checkpoint, model=model, moments=shared.chosen_moments(moments))
     if data is not None:
-        series = reading.series(data, posterior.task.model.observes)
-        verdict = posterior.fit(series).verdict
+        series = reading.one(data, posterior.task)
+        fit = posterior.fit(series, **running.options)
         subject = sa.check_near(posterior, series, budget=budget, **running.options).rename_axis("parameter")
-        facts = {"verdict": vars(verdict)}
-        sentences, tables = [f"Verdict: {verdict}"], {"near": ("Second opinions on this fit", subject)}
+        facts = {name: fit.to_dict()[name] for name in ("verdict", "findings")}
+        sentences, tables = (
+            [f"Verdict: {fit.verdict}", *fit.findings()],
+            {"near": ("Second opinions on this fit", subject)},
+        )
         footnote = "coverage_near should be about 90%. Shifts are in standard deviations; ABC is usually the wider."
         footnote += "" if "seed_shift" in subject else " To compare training seeds, train with --members."
     else:
@@ -82,20 +87,22 @@ def compare(
     budget: Annotated[int | None, Option(parser=shared.count, metavar="N", help="Paths for each method.")] = None,
     without: Without = None,
     report: Report = None,
+    force: Force = False,
     json: Json = False,
     reading: Reading,
     setup: Setup,
     running: Running,
 ) -> None:
     """The methods side by side on one series and the same moments."""
+    from sbi_abm.diagnostics.verdict import GRAVITY
     from sbi_abm.methods.choice import METHODS, USUAL_METHODS
-    from sbi_abm.reporting.terminal import note, say, show_comparison
+    from sbi_abm.reporting.terminal import note, say, show_comparison, show_findings
 
-    shared.check_report(report)
-    task, chosen = setup.task(model), shared.listed(methods) or USUAL_METHODS
+    shared.check_report(report, force)
+    task, chosen = setup.task(model, series=reading.series), shared.listed(methods) or USUAL_METHODS
     for method in set(chosen) - set(METHODS):
         raise unknown("method", method, METHODS)
-    series, fits = reading.series(data, task.model.observes), {}
+    series, fits = reading.one(data, task), {}
     options = {"budget": budget, "without": shared.listed(without)} | running.options
     for method in chosen:
         try:
@@ -113,8 +120,11 @@ def compare(
         figures = table.filter(regex="^(distance|gap_to_)").to_dict("index")
         shared.print_json([fit.to_dict() | figures[method] for method, fit in fits.items()])
     else:
-        say(f"Verdict: {options.get('verdict', fit.verdict)}", "bold")
+        headline = max((fit.verdict for fit in fits.values()), key=lambda verdict: GRAVITY.index(verdict.status))
+        say(f"Verdict: {headline}", "bold")
         show_comparison(table, list(task.prior))
+        for method, fit in fits.items():
+            show_findings(fit, f"Findings of {method}")
     shared.write_report(fits, report)
 
 
@@ -128,18 +138,20 @@ def rank(
     budget: Budget = None,
     without: Without = None,
     report: Report = None,
+    force: Force = False,
     json: Json = False,
     reading: Reading,
     running: Running,
 ) -> None:
     """The models side by side on one series and the same moments."""
+    from sbi_abm.analysis.ranking import MODELS
     from sbi_abm.reporting.terminal import say, show_table
 
-    shared.check_report(report)
-    tasks = [sa.Task(name) for name in shared.listed(model)]
-    series = reading.series(data, tasks[0].model.observes if tasks else "returns")
+    shared.check_report(report, force)
+    tasks = [Setup().task(name, series=reading.series) for name in shared.listed(model) or MODELS]
+    series = reading.one(data, tasks[0])
     options = {"moments": shared.chosen_moments(moments), "budget": budget, "without": shared.listed(without)}
-    ranking = sa.rank(tasks or None, series, **options, **running.options)
+    ranking = sa.rank(tasks, series, **options, **running.options)
     if json:
         models, confusion = ranking.table.to_dict("index"), ranking.confusion.to_dict("index")
         shared.print_json(

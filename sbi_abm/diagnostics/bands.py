@@ -41,8 +41,8 @@ class Bands:
         gap = abs(observed - median)
         inner = np.where(above, high - median, median - low)
         outer = np.where(above, highest - high, low - lowest)
-        # A tail that looks thinner than the middle is mostly chance, and a fact with no noise still has its rounding.
-        outer = np.maximum(np.maximum(outer, inner), 1e-5 * abs(median) + 1e-300)
+        outer = np.maximum(outer, inner)  # a tail that looks thinner than the middle is mostly chance
+        outer[outer <= 1e-6 * abs(median)] = np.nan  # a fact that never varies has no standard deviation
         size = np.where(gap < inner, gap / np.maximum(inner, 1e-300), 1 + (gap - inner) / outer)
         return np.where(above, size, -size)
 

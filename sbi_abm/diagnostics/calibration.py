@@ -9,9 +9,17 @@ import pandas as pd
 from scipy.special import kolmogorov
 
 from sbi_abm.models.priors import Prior
+from sbi_abm.simulation import seeding
 
 SIGNIFICANCE = 0.001  # of a whole table
 TOLERATED_GAP = 0.04  # in the distribution of ranks; enough series would show any network to be imperfect
+
+
+def untied(values: np.ndarray, prior: Prior, purpose: str) -> np.ndarray:
+    """With each integer parameter spread over its cell, since ties would spoil ranks and coverage."""
+    if not prior.discrete.any():
+        return values
+    return values + prior.discrete * seeding.generator(0, purpose).uniform(-0.5, 0.5, values.shape)
 
 
 def ranks(draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -69,6 +77,7 @@ def fault(values: np.ndarray, tests: int = 1) -> str:
 def calibration_table(draws: np.ndarray, truth: np.ndarray, prior: Prior) -> pd.DataFrame:
     """A row for each parameter. Variances are those of the prior's quantiles, so that units do not matter."""
     unit_draws, unit_truth = prior.to_unit(draws), prior.to_unit(truth)
+    draws, truth = untied(draws, prior, "draws"), untied(truth, prior, "truth")
     ranked = ranks(draws, truth)
     table = {
         "coverage_50": coverage(draws, truth, 0.5),

@@ -22,6 +22,7 @@ STUCK_BAND = 0.005  # a whole interval this near a bound shows that the data lie
 TRADE_OFF = 0.4  # rank correlation
 SIMPLICITY = 0.08
 PRIOR_DRAWS = 20_000
+GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly over the unit interval
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,18 @@ class TradeOff:
 def parameters(draws: np.ndarray, prior: Prior) -> dict[str, Identification]:
     prior_columns = _prior_sample(tuple(prior.items()))[1]
     columns = np.sort(draws.T)
-    return {name: _identify(*pair) for name, *pair in zip(prior, columns, prior_columns, strict=True)}
+    return {name: _identify(*row) for name, *row in zip(prior, columns, prior_columns, prior.discrete, strict=True)}
 
 
-def _identify(ordered: np.ndarray, prior_values: np.ndarray) -> Identification:
+def _identify(ordered: np.ndarray, prior_values: np.ndarray, discrete: bool) -> Identification:
     """From sorted draws of the posterior and of the prior."""
     quantiles = np.searchsorted(prior_values, ordered) / PRIOR_DRAWS
-    runs = split_modes(quantiles)
+    # The gaps between neighbouring integers are no valleys.
+    runs = split_modes(np.sort(ordered + np.arange(len(ordered)) * GOLDEN_RATIO % 1) if discrete else quantiles)
     modes = tuple(Mode(len(ordered[run]) / len(ordered), *_interval(ordered[run])) for run in runs)
     kept = sum(_mass_between(prior_values, mode.low, mode.high) for mode in modes)
+    if discrete:  # its lowest and highest values are as good an answer as any
+        return Identification(1.0 if modes[0].low == modes[-1].high else max(0.0, 1 - kept / 0.9), "", False, modes)
 
     edge, stuck = "", False
     for side, from_bound in (("low", quantiles), ("high", 1 - quantiles[::-1])):
@@ -132,7 +136,7 @@ def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def shifts(draws: np.ndarray, other: np.ndarray, prior: Prior) -> np.ndarray:
     """How far each parameter's median moves from `draws` to `other`, in posterior standard deviations."""
-    before = prior.to_normal(draws)
+    before = prior.to_normal(draws, seeding.generator(0, "within cells") if prior.discrete.any() else None)
     medians = prior.to_normal(np.stack([np.median(draws, axis=0), np.median(other, axis=0)]))
     with np.errstate(divide="ignore", invalid="ignore"):
         return (medians[1] - medians[0]) / before.std(axis=0)

@@ -15,7 +15,7 @@ from sbi_abm.diagnostics.mixture import Mixture
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.files.sealed import Arrays, under, within
 from sbi_abm.moments.pipeline import Moments
-from sbi_abm.moments.scaling import Scaling
+from sbi_abm.moments.scaling import Scaling, distinct
 
 LEVEL = 0.005  # of the joint test
 TAIL = 1e-4  # the chance of a simulated moment beyond either end of its range
@@ -42,6 +42,7 @@ class Reach:
     limits: np.ndarray  # (grid, 4, moments): the lowest feature, the 0.5% and 99.5% points, the highest
     mixture: Mixture | None  # over the features and, last, log length where it varies
     held_out: np.ndarray  # rows in the mixture's columns
+    informative: np.ndarray  # False for a moment that is constant or restates others, which no fit uses
     _references: dict = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -49,27 +50,30 @@ class Reach:
         """From finite rows, drawn from the prior."""
         values, log_lengths = values[:300_000], np.log(lengths[:300_000].astype(float))
         scaling = Scaling.fit(values)
+        informative = distinct(values, moments)
         rows = scaling(values)
         varies = np.ptp(log_lengths) > 0
         grid = np.linspace(log_lengths.min(), log_lengths.max(), LENGTH_STEPS if varies else 1)
         limits = np.stack([_limits(rows[_nearest(log_lengths, point, RANGE_ROWS)]) for point in grid])
         if len(rows) < max(FEWEST_ROWS, 20 * len(moments)):
-            return cls(moments, scaling, grid, limits, None, rows[:0])
+            return cls(moments, scaling, grid, limits, None, rows[:0], informative)
         rows = np.column_stack([rows, log_lengths]) if varies else rows
         held = min(int(0.4 * len(rows)), 6 * RANK_ROWS if varies else RANK_ROWS)
         fitted = rows[held:][: 60_000 if varies else 12_000]
         components = int(np.clip(len(fitted) // (4 * rows.shape[1] ** 2 + 100), 1, 32 if varies else 16))
-        return cls(moments, scaling, grid, limits, Mixture.fit(fitted, components), rows[:held].astype(np.float32))
+        mixture = Mixture.fit(fitted, components)
+        return cls(moments, scaling, grid, limits, mixture, rows[:held].astype(np.float32), informative)
 
     def to_arrays(self) -> Arrays:
-        own = {"grid": self.grid, "limits": self.limits, "held_out": self.held_out}
+        own = {"grid": self.grid, "limits": self.limits, "held_out": self.held_out, "informative": self.informative}
         return own | under("scaling", vars(self.scaling)) | under("mixture", vars(self.mixture) if self.mixture else {})
 
     @classmethod
     def from_arrays(cls, moments: Moments, arrays: Arrays) -> "Reach":
         mixture = Mixture(**parts) if (parts := within("mixture", arrays)) else None
         scaling = Scaling(**within("scaling", arrays))
-        return cls(moments, scaling, arrays["grid"], arrays["limits"], mixture, arrays["held_out"])
+        informative = arrays.get("informative", moments.mask())  # format 1 refused a bank with any other
+        return cls(moments, scaling, arrays["grid"], arrays["limits"], mixture, arrays["held_out"], informative)
 
     def examples(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         """The moments and lengths of up to `n` held-out simulations; a bank too small for a verdict has none."""
@@ -103,6 +107,7 @@ class Reach:
         persistence: np.ndarray | None = None,
     ) -> list[Verdict]:
         """A verdict for each row of moments, on those `wanted`. For returns, `persistence` is their acf_1."""
+        wanted = wanted & self.informative
         step = self._step(length)
         features = self.scaling(values)
         rows = self._rows(features, length)
@@ -166,20 +171,26 @@ class Reach:
             return PRICES
         lowest, _, _, highest = self.limits[self._step(length)]
         features = self.scaling(values)
-        beyond = ((features < lowest) | (features > highest)) & wanted & (self.moments.dimensions > 0)
+        beyond = ((features < lowest) | (features > highest)) & wanted & self._sizes_of_returns
         # A small bank cannot tell the edge of the prior from beyond it.
         return self.wrong_units(values, length, wanted) if self.mixture is not None or beyond.any() else ""
 
     def wrong_units(self, values: np.ndarray, length: int, wanted: np.ndarray) -> str:
         """For returns of an unusual size: the slip of units that would explain it, if any."""
         _, low, high, _ = self.limits[self._step(length)]
-        scale = wanted & (self.moments.dimensions > 0)
+        scale = wanted & self._sizes_of_returns
 
         def usual(factor: float) -> bool:
             features = self.scaling(values * factor**self.moments.dimensions)
             return bool(((low <= features) & (features <= high))[scale].any())
 
         return "" if usual(1.0) else next((cause for factor, cause in UNIT_SLIPS.items() if usual(factor)), "")
+
+    @property
+    def _sizes_of_returns(self) -> np.ndarray:
+        kinds = self.moments.kinds
+        of_returns = [{kinds[one] for one in self.moments.series_of(name)} == {"returns"} for name in self.moments]
+        return (self.moments.dimensions > 0) & of_returns
 
     def _names(self, chosen: np.ndarray) -> tuple[str, ...]:
         return tuple(name for name, flag in zip(self.moments.names, chosen, strict=True) if flag)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Status = Literal["consistent", "partial", "rejected", "unchecked"]
+GRAVITY = ("unchecked", "consistent", "partial", "rejected")  # of several fits of one series, the last speaks for all
 
 
 @dataclass(frozen=True)

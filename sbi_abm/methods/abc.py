@@ -107,7 +107,7 @@ def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: fl
         if not adjust:
             return theta[kept]
         regressors = np.column_stack([offsets[kept], stretch[rows[kept]]])
-        return adjusted(problem.prior, theta[kept], regressors, np.ones(count))
+        return adjusted(problem.prior, theta[kept], regressors, np.ones(count), rng)
 
     details = {
         "tolerance": float(np.sort(distances)[count - 1]),
@@ -123,7 +123,9 @@ def check_tolerance(tolerance: float | None) -> None:
         raise InputError(f"tolerance must be zero or more, but it is {tolerance!r}.")
 
 
-def adjusted(prior: Prior, theta: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def adjusted(
+    prior: Prior, theta: np.ndarray, offsets: np.ndarray, weights: np.ndarray, rng: np.random.Generator | None = None
+) -> np.ndarray:
     """Moves each draw along the fitted plane to where its offsets would be zero.
 
     It works on normal scores, so that draws stay inside the prior. Too few rows to fit a plane stay as they are.
@@ -132,7 +134,7 @@ def adjusted(prior: Prior, theta: np.ndarray, offsets: np.ndarray, weights: np.n
     spent_freedom = (1 + offsets.shape[1]) * (weights**2).sum()
     if spent_freedom > 1 / 3:
         return theta
-    scores = prior.to_normal(theta)
+    scores = prior.to_normal(theta, rng)
     centre = weights @ offsets
     variances, axes = np.linalg.eigh((offsets - centre).T * weights @ (offsets - centre))
     varying = variances > 1e-12 * variances[-1]

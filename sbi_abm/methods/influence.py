@@ -18,23 +18,32 @@ DRIVING_SHIFT = 0.75  # posterior standard deviations
 
 def driving_day(task: Task, data: Data, draws: np.ndarray, respond: Callable[[Data], np.ndarray]) -> list[Finding]:
     """No finding or one. `respond` gives the draws for other data."""
-    if data.frame is None or task.model.observes != "returns":
+    if data.frame is None or "returns" not in task.kinds.values():
         return []
-    (calmer,), (day,) = without_largest_day(data.frame.to_numpy().T)
-    moments = pd.Series(task.moments.compute(calmer[None])[0], data.moments.index)
+    calmer, (day,), (move,) = without_largest_day(task, data.paths)
+    moments = pd.Series(task.moments.compute(calmer)[0], data.moments.index)
     if not np.isfinite(moments).all():
         return []
-    frame = pd.DataFrame(calmer, data.frame.index, data.frame.columns)
+    frame = pd.DataFrame(calmer[0].T, data.frame.index, data.frame.columns)
     other = respond(replace(data, frame=frame, moments=moments))
-    return describe(task.prior, draws, other, data.frame.index, day, data.frame.iloc[day, 0])
+    return describe(task.prior, draws, other, data.frame.index, day, move)
 
 
-def without_largest_day(returns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of returns with the largest of each set to zero, so that every other keeps its place, and where that was."""
-    days = abs(returns).argmax(axis=1)
-    calmer = returns.copy()
-    calmer[np.arange(len(returns)), days] = 0
-    return calmer, days
+def without_largest_day(task: Task, paths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Paths (n, series, length) with no return on the day of their largest, so that every other day keeps its place.
+
+    Returns:
+        Those paths, and for each the day and the return that it had.
+    """
+    rows = [row for row, kind in enumerate(task.kinds.values()) if kind == "returns"]
+    sizes = abs(paths[:, rows])
+    sizes /= sizes.mean(axis=2, keepdims=True) + 1e-300
+    largest, days = np.divmod(sizes.reshape(len(paths), -1).argmax(axis=1), paths.shape[2])
+    every = np.arange(len(paths))
+    calmer = paths.copy()
+    for row in rows:
+        calmer[every, row, days] = 0
+    return calmer, days, paths[every, np.take(rows, largest), days]
 
 
 def describe(

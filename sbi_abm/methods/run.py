@@ -13,9 +13,9 @@ from sbi_abm.methods import influence
 from sbi_abm.methods.problem import Answer, Method, Options, Problem
 from sbi_abm.methods.simulator import Simulator
 from sbi_abm.methods.survey import Survey
-from sbi_abm.moments.scaling import check_distinct
+from sbi_abm.moments.pipeline import Moments
 from sbi_abm.results.conclusion import Concluder
-from sbi_abm.results.fit import Fit
+from sbi_abm.results.fit import Fit, medians
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.observed import Data, observe
 from sbi_abm.simulation.runner import Runner
@@ -41,6 +41,7 @@ def run(method: Method, task: Task, given: Any, **options: Unpack[Options]) -> F
         verdict = judge(survey, task, data, wanted, options.get("strict", False), options.get("verdict"))
         if verdict.status == "rejected":
             break
+    wanted = wanted & survey.reach.informative
     problem = Problem(task, data, wanted, wanted & task.moments.mask(verdict.set_aside), survey, data_seed)
 
     # Where the scale itself is out of reach, even the nearest point would mean nothing.
@@ -56,7 +57,7 @@ def run(method: Method, task: Task, given: Any, **options: Unpack[Options]) -> F
         method=method.name,
         observed=data,
         verdict=verdict,
-        estimate=pd.Series(answer.estimate, list(task.prior)) if keeps_estimate else draws.median(),
+        estimate=pd.Series(answer.estimate, list(task.prior)) if keeps_estimate else medians(draws, task.prior),
         draws=draws,
         used=problem.names,
         seed=seed,
@@ -81,16 +82,14 @@ def judge(
     survey: Survey, task: Task, data: Data, wanted: np.ndarray, strict: bool = False, earlier: Verdict | None = None
 ) -> Verdict:
     """Whether the data are within the model's reach. What an `earlier` verdict set aside stays so."""
-    bank = survey.bank
-    check_distinct(bank.moments.to_numpy()[~bank.failed][:, wanted], np.array(task.moments.names, object)[wanted])
+    survey.refuse_useless(wanted)
     aside = earlier.set_aside if earlier else ()
-    persistence = np.array([data.persistence]) if task.model.observes == "returns" else None
     (verdict,) = survey.reach.judge(
         data.moments.to_numpy()[None],
         task.lengths[0],
         wanted & task.moments.mask(aside),
         strict or not survey.can_set_aside,
-        persistence,
+        _persistence(task, data),
     )
     if not aside:
         return verdict
@@ -98,6 +97,21 @@ def judge(
     if verdict.status == "rejected":
         return replace(verdict, failed=failed)
     return replace(verdict, status="partial", failed=failed, set_aside=failed)
+
+
+def _persistence(task: Task, data: Data) -> np.ndarray | None:
+    if data.frame is not None:
+        return persistence_of_returns(task, data.paths)
+    if list(task.kinds.values()) != ["returns"]:
+        return None
+    return np.nan_to_num([data.moments.get("acf_1", data.moments.get("acf_1to2", 0.0))])
+
+
+def persistence_of_returns(task: Task, paths: np.ndarray) -> np.ndarray | None:
+    """The highest lag-1 autocorrelation among each path's returns, which tells prices from returns; None if none."""
+    acf = Moments("acf_1")
+    each = [acf.compute(paths[:, row])[:, 0] for row, kind in enumerate(task.kinds.values()) if kind == "returns"]
+    return np.max(each, axis=0) if each else None
 
 
 def _simulator(method: Method, task: Task, seed: int, data_seed: int, options: Options) -> Simulator:

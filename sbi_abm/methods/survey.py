@@ -9,8 +9,8 @@ import numpy as np
 from sbi_abm.diagnostics.divergence import describe_failures
 from sbi_abm.diagnostics.reach import FEWEST_ROWS, Reach
 from sbi_abm.methods.simulator import Simulator
-from sbi_abm.models.registry import BUILT_IN
 from sbi_abm.models.step import StepModel
+from sbi_abm.moments.scaling import refuse_useless
 from sbi_abm.results.findings import Finding
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
@@ -51,6 +51,12 @@ class Survey:
             _reaches[bank] = Reach.fit(bank.task.moments, rows.moments.to_numpy()[usable], rows.lengths[usable])
         return cls(_reaches[bank], bank, findings)
 
+    def refuse_useless(self, wanted: np.ndarray) -> None:
+        """Raises if a function of the user's that is `wanted` is constant, or copies another moment."""
+        suspects = wanted & ~self.reach.informative
+        if suspects.any() and len(self.bank):
+            refuse_useless(self.bank.moments.to_numpy()[~self.bank.failed], self.reach.moments, suspects)
+
 
 Explorer = Callable[[Simulator], Iterable[Survey]]  # each survey is better than the last; a rejection ends them
 
@@ -87,6 +93,6 @@ def exploring(share: float, most: int = 20_000) -> Explorer:
 def noise_probe(simulator: Simulator) -> np.ndarray | None:
     """Repeated runs of a model that might seed itself; a step model and the built-ins cannot."""
     model = simulator.task.model
-    if isinstance(model, StepModel) or model in BUILT_IN.values():
+    if isinstance(model, StepModel) or model.is_built_in:
         return None
     return simulator.fingerprint(2)

@@ -1,6 +1,5 @@
 """Moments on a common scale, whatever their units and however many paths exploded, and which of them say anything."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,40 +61,42 @@ def _exploded(logs: np.ndarray) -> np.ndarray:
     return exploded & (exploded.mean() < 0.75)
 
 
-def distinct(values: np.ndarray, moments: Moments, wanted: np.ndarray | None = None) -> np.ndarray:
+def distinct(values: np.ndarray, moments: Moments) -> np.ndarray:
     """Finds the moments that say something of their own. An identity or a constant input leaves others that do not.
 
     Args:
         values: finite rows (n, moments), simulated from the prior.
-        moments: their moments. A user's function that gives only a constant, or a copy of a moment, is refused.
-        wanted: the moments to consider; all by default.
+        moments: their moments.
 
     Returns:
-        True for each wanted moment that varies, and is no linear function of earlier ones.
+        True for each moment that varies, and is no linear function of earlier ones.
     """
-    wanted = moments.mask() if wanted is None else wanted
-    functions = list(moments.functions.values())
     is_own = np.array([name in moments.functions or not moments.kinds for name in moments])
     # A user's moment may count a rare event. A built-in one that is nearly always the same differs only by rounding.
     low, high = np.where(
         is_own, [values.min(axis=0), values.max(axis=0)], np.quantile(values[:SAMPLE], [0.02, 0.98], 0)
     )
-    varies = wanted & (high - low > 1e-6 * abs(high))
+    varies = high - low > 1e-6 * abs(high)
     if not varies.any():
         raise InputError("Every moment is constant across simulations. Check that the model reads its parameters.")
     sample = values[:2000, varies].astype(float)
     kept = varies.copy()
     kept[varies] = _independent(sample)
-    for column in np.flatnonzero(wanted & ~kept):
+    return kept
+
+
+def refuse_useless(values: np.ndarray, moments: Moments, suspects: np.ndarray) -> None:
+    """Of the `suspects`, which are not `distinct`, a user's function that is constant or a copy is likely a slip."""
+    functions = list(moments.functions.values())
+    for column in np.flatnonzero(suspects).tolist():
         name = moments.names[column]
         if name not in moments.functions or functions.count(moments.functions[name]) > 1:  # or part of a vector
             continue
-        if not varies[column]:
+        if np.ptp(values[:, column]) <= 1e-6 * abs(values[:, column].max()):
             raise InputError(f"The moment {name!r} is constant across simulations, so it says nothing. Leave it out.")
-        for other in np.flatnonzero(kept[:column]):
-            if not _independent(values[:2000, [other, column]].astype(float))[1]:
+        for other in range(column):
+            if _independent(values[:2000, [other, column]].astype(float)).tolist() == [True, False]:
                 raise InputError(f"The moment {name!r} duplicates {moments.names[other]!r}. Leave one of them out.")
-    return kept
 
 
 def _independent(sample: np.ndarray) -> np.ndarray:
@@ -110,18 +111,3 @@ def _independent(sample: np.ndarray) -> np.ndarray:
     unexplained = abs(np.diag(np.linalg.qr(rows, mode="r")))
     rounding = 1e-5 + 2e-7 * abs(median) / typical
     return unexplained[1:] >= rounding * np.linalg.norm(rows[:, 1:], axis=0)
-
-
-def check_distinct(moments: np.ndarray, names: Sequence[str]) -> None:
-    """Refuses a moment that never varies in these finite rows, or that only restates another."""
-    sample = moments[:2000].astype(float)
-    for name, low, high in zip(names, moments.min(axis=0), moments.max(axis=0), strict=True):
-        if high - low <= 1e-6 * abs(high):
-            raise InputError(f"The moment {name!r} is constant across simulations, so it says nothing. Leave it out.")
-    # Clipped, or one exploded path would make any two moments look alike.
-    sample = np.clip(sample, *np.quantile(sample, [0.1, 0.9], axis=0))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        alike = np.triu(abs(np.atleast_2d(np.corrcoef(sample.T))) > 1 - 1e-10, 1)
-    if len(sample) >= 20 and alike.any():
-        first, second = np.argwhere(alike)[0]
-        raise InputError(f"The moment {names[second]!r} duplicates {names[first]!r}. Leave one of them out.")

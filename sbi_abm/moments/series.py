@@ -49,6 +49,15 @@ def as_frame(data: pd.DataFrame | Mapping, names: Sequence[str], optional: Seque
     return pd.DataFrame({name: column.to_numpy() for name, column in columns.items()}, first.index)
 
 
+def dated(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame whose rows are only numbered, on the dates that one of its columns holds, if one does."""
+    if not pd.api.types.is_integer_dtype(frame.index):
+        return frame
+    others = frame.select_dtypes(exclude="number")
+    dates = [name for name, column in others.items() if isinstance(_dated(pd.Index(column)), pd.DatetimeIndex)]
+    return frame.set_index(dates[0]) if len(dates) == 1 else frame
+
+
 def is_bare(frame: pd.DataFrame) -> bool:
     """Whether the frame is only an array, with neither dates nor names."""
     return pd.api.types.is_integer_dtype(frame.index) and pd.api.types.is_integer_dtype(frame.columns)

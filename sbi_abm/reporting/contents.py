@@ -12,6 +12,7 @@ from sbi_abm.analysis.comparison import Fits, compare, labelled
 from sbi_abm.analysis.moment_choice import drop_each_moment
 from sbi_abm.analysis.ranking import Ranking
 from sbi_abm.analysis.surface import loss_surface
+from sbi_abm.diagnostics.verdict import GRAVITY
 from sbi_abm.errors import InputError
 from sbi_abm.models.step import StepModel
 from sbi_abm.reporting import plots, provenance
@@ -24,7 +25,6 @@ from sbi_abm.simulation.observed import Data
 SURFACE_POINTS, SURFACE_STEPS = 11, 200_000  # along each side, and periods simulated at each
 MOST_ASSETS = 12  # that get a figure through time
 MOST_CAUSES = 5  # of rejection, quoted in the opening
-GRAVITY = ("consistent", "unchecked", "partial", "rejected")
 CORNER = "The diagonal shows each parameter against its prior. A slanted or curved region below it is a trade-off."
 METHOD_TABLES = {
     "parameters": ("Standard errors", "They do not hold at a bound of the prior, or where the distance is flat."),
@@ -71,10 +71,12 @@ def _evidence(fit: Fit) -> Iterator[Section]:
         yield figure("Does the fitted model reproduce the facts?", text, partial(plots.facts, fit))
     text = "Low to high is the model's 95% band, and miss is in standard deviations." if banded else ""
     yield table("The facts in numbers", text, facts.dropna(axis=1, how="all"), folded=banded)
-    if len(fit.draws):
-        yield figure(
-            "Real and simulated paths", "Each simulated path has a draw of its own.", partial(plots.paths, fit)
-        )
+    if len(fit.draws) and "levels" in fit.task.kinds.values():
+        text = "The bands hold 50% and 90% of fresh paths from the fit, period by period."
+        yield figure("The data within the model's bands", text, partial(plots.bands, fit))
+    if len(fit.draws) and fit.task.series:
+        text = "Each simulated path has a draw of its own."
+        yield figure("Real and simulated paths", text, partial(plots.paths, fit))
 
 
 def _workings(fit: Fit) -> Iterator[Section]:
@@ -92,7 +94,7 @@ def _workings(fit: Fit) -> Iterator[Section]:
 
 def _surface(fit: Fit) -> Iterator[Section]:
     """Over the strongest trade-off, else the two least known parameters; only where paths are cheap beside the fit."""
-    model, paths = fit.task.model, int(np.clip(SURFACE_STEPS // fit.observed.length, 6, 40))
+    model, paths = fit.task.model, int(np.clip(SURFACE_STEPS // fit.task.lengths[0], 6, 40))
     cheap = isinstance(model, StepModel) or (model.is_compiled and fit.simulations >= 2 * paths * SURFACE_POINTS**2)
     if cheap and fit.task.can_simulate and len(fit.draws) and len(fit.task.prior) > 1:
         pairs = fit.trade_offs()
@@ -227,4 +229,6 @@ def of_table(frame: pd.DataFrame) -> Page:
 
 
 def _name(observed: Data) -> str:
-    return "given moments" if observed.series is None else str(observed.series.name or "a series")
+    if observed.frame is None:
+        return "given moments"
+    return str(observed.name or ("a series" if observed.frame.shape[1] == 1 else ", ".join(observed.frame)))

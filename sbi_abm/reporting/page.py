@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -21,6 +22,13 @@ PAGES: dict[Any, Any] = {
     Check: contents.of_check,
     pd.DataFrame: contents.of_table,
 }
+
+
+def is_report(path: Path) -> bool:
+    """Whether the file is a page that `report` wrote, in this release or an earlier one."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2000))
+        return b"<dt>versions</dt><dd>sbi_abm " in file.read()
 
 
 def report(subject: Any, path: PathLike, *, command: str | None = None) -> None:

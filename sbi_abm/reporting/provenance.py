@@ -4,6 +4,8 @@ import hashlib
 import platform
 from importlib.metadata import version
 
+import pandas as pd
+
 from sbi_abm import __version__
 from sbi_abm.results.fit import Fit
 from sbi_abm.results.tables import cell
@@ -15,15 +17,26 @@ Record = dict[str, str]
 
 
 def of_data(observed: Data) -> Record:
-    series = observed.series
-    if series is None:
+    frame = observed.frame
+    if frame is None:
         moments = ", ".join(f"{name} = {value!r}" for name, value in observed.moments.dropna().items())
-        return {"data": f"The moments of {observed.length:,} values, without their series: {moments}"}
-    return {
-        "data": series.attrs.get("read", ""),
-        "series": f"{len(series):,} values, from {cell(series.index[0])} to {cell(series.index[-1])}",
-        "SHA-256 of the values as float64": hashlib.sha256(series.to_numpy("<f8").tobytes()).hexdigest(),
+        opening = "Given moments"
+        if observed.length is not None:
+            opening = f"The moments of {observed.length:,} values, without their series"
+        return {"data": f"{opening}: {moments}"}
+    period = f"{len(frame):,} {observed.period} values".replace("  ", " ")
+    record = {
+        "data": frame.attrs.get("read", ""),
+        "series": f"{', '.join(frame)}: {period}, from {cell(frame.index[0])} to {cell(frame.index[-1])}",
+        "SHA-256 of the values as float64": _sha256(frame),
     }
+    if observed.inputs is not None:
+        record |= {"inputs": ", ".join(observed.inputs), "SHA-256 of the inputs": _sha256(observed.inputs)}
+    return record
+
+
+def _sha256(frame: pd.DataFrame) -> str:
+    return hashlib.sha256(frame.to_numpy("<f8").tobytes()).hexdigest()
 
 
 def of_task(task: Task) -> Record:

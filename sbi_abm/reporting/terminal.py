@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sbi_abm.results import tables
 from sbi_abm.results.tables import cell, formatted
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def show_table(frame: pd.DataFrame, title: str = "") -> None:
 
 
 def span(low: pd.Series, high: pd.Series) -> list[str]:
-    return ["" if pd.isna(start) else f"{cell(start)} to {cell(end)}" for start, end in zip(low, high, strict=True)]
+    return [tables.span(start, end) for start, end in zip(low, high, strict=True)]
 
 
 def show_fit(fit: "Fit", level: float = 0.9) -> None:
@@ -67,14 +68,21 @@ def show_fit(fit: "Fit", level: float = 0.9) -> None:
             table.assign(narrowed=summary["narrowed"]), f"The model {fit.task.model.name} by {fit.method}{closest}"
         )
         say("narrowed: how much of the prior the data ruled out.", "dim")
-    if findings := fit.findings():
-        say()
-        say("\n".join(f"- {finding}" for finding in findings))
+    show_findings(fit)
     if "parameters" in fit.tables:
         show_table(fit.tables["parameters"].rename_axis("parameter"), "Standard errors")
     _show_facts(fit)
     figures = ", ".join(f"{name.replace('_', ' ')} {cell(value, name)}" for name, value in fit.details.items())
     say(f"\n{fit.simulations:,} simulations" + (f"; {figures}." if figures else "."), "dim")
+
+
+def show_findings(fit: "Fit", title: str = "") -> None:
+    if fit.found:
+        say()
+    if fit.found and title:
+        say(title, "bold")
+    for finding in fit.found:
+        say(f"- {finding}", "" if finding.severity == "note" else "bold")
 
 
 def _show_facts(fit: "Fit") -> None:
@@ -94,11 +102,7 @@ def _show_facts(fit: "Fit") -> None:
         "95% band": span(facts["low"], facts["high"]),
         "miss": facts["miss"].round(1) + 0.0,
     }
-    show_table(
-        facts[["meaning"]].assign(**columns, note=remarks), "The data's stylised facts beside the fitted model's"
-    )
-    if missed := list(facts.index[facts["inside"].eq(False).fillna(False) & (facts["miss"].abs() > 3)]):
-        say(f"The fitted model clearly misses {', '.join(missed)}.", "bold")
+    show_table(facts[["meaning"]].assign(**columns, note=remarks), "The data's facts beside the fitted model's")
     say("miss: how far the data lie from the model's median, in standard deviations.", "dim")
 
 

@@ -105,7 +105,7 @@ class Concluder:
         return predictive.facts(self.task)
 
     def _wrong_units(self, observed: np.ndarray, fitted: np.ndarray) -> str:
-        if self.reach is None or self.task.model.observes != "returns":
+        if self.reach is None:
             return ""
         count = len(self.task.moments)
         return self.reach.wrong_units(observed[:count], self.task.lengths[0], fitted[:count])

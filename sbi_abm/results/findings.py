@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Severity = Literal["note", "caution", "misfit"]
+SEPARATOR = " | "  # between findings in one cell of a table
 
 
 @dataclass(frozen=True)

@@ -14,16 +14,22 @@ from sbi_abm.errors import InputError, check_level
 from sbi_abm.files import sealed
 from sbi_abm.files.writing import PathLike
 from sbi_abm.models.model import Model
-from sbi_abm.models.priors import Marginal
+from sbi_abm.models.priors import Marginal, Prior
 from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.results import conclusion, identification, predictive, reweighting, tables
-from sbi_abm.results.findings import Finding, stored_findings
+from sbi_abm.results.findings import SEPARATOR, Finding, stored_findings
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
 STORED_AS_THEY_ARE = ("method", "seed", "simulations", "seconds", "details")
+
+
+def medians(draws: pd.DataFrame, prior: Prior) -> pd.Series:
+    """By parameter. That of an integer is a whole number too."""
+    middle = draws.median()
+    return middle.mask(prior.discrete, np.floor(middle))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,6 +74,7 @@ class Fit:
         """The columns `low` and `high`, by parameter: the central interval that holds `level` of the draws."""
         check_level(level)
         bounds = self.draws.quantile([(1 - level) / 2, (1 + level) / 2]).T.set_axis(["low", "high"], axis=1)
+        bounds[self.task.prior.discrete] = bounds[self.task.prior.discrete].round()
         # A minimiser on a bound lies outside every central interval of draws that are cut off there.
         return bounds.assign(low=bounds["low"].clip(upper=self.estimate), high=bounds["high"].clip(lower=self.estimate))
 
@@ -122,7 +129,7 @@ class Fit:
         paths = 0 if self.predicted is None else predictive.usual_paths(task, self.simulations)
         predicted = predictive.simulate_facts(Runner(task), draws, paths, self.seed) if paths else None
         raised = [finding for finding in self.found if finding.kind not in conclusion.KINDS]
-        raised.append(reweighting.describe(self.estimate, table.median(), effective))
+        raised.append(reweighting.describe(self.estimate, medians(table, task.prior), effective))
         concluder = conclusion.Concluder(task)
         verdict, found = concluder.conclude_fit(self.verdict, self.observed, self.used, draws, predicted, raised)
         if verdict.status == "rejected":
@@ -131,7 +138,7 @@ class Fit:
             self,
             task=task,
             verdict=verdict,
-            estimate=table.median(),
+            estimate=medians(table, task.prior),
             draws=table,
             found=found,
             details={"effective_sample_size": effective},
@@ -168,7 +175,7 @@ class Fit:
         table["verdict"] = self.verdict.status
         table["failed"] = " ".join(self.verdict.failed)
         table["explanation"] = self.verdict.explanation
-        table["findings"] = " ".join(self.findings())
+        table["findings"] = SEPARATOR.join(self.findings())
         return tables.to_csv(table)
 
     def to_latex(self, level: float = 0.9) -> str:

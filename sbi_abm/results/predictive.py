@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.diagnostics.bands import Bands
-from sbi_abm.moments.catalogue import define
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.observed import Data
@@ -13,8 +12,6 @@ from sbi_abm.simulation.task import Task
 
 PATHS = 400
 PLAIN_PYTHON_PATHS = 50
-# Shown whether or not they were fitted, so that a model which fits the wrong thing is exposed.
-ALWAYS_SHOWN = ("variance", "kurtosis", "acf_1", "acf_abs_10", "skewness", "leverage", "variance_ratio_20")
 
 
 def usual_paths(task: Task, simulations: int) -> int:
@@ -30,18 +27,17 @@ def paths_to_check(task: Task, simulations: int, fingerprint: object) -> int:
 
 
 def facts(task: Task) -> Moments:
-    extra = ALWAYS_SHOWN if task.model.observes == "returns" else ("mean", "variance", "skewness", "acf_1")
-    return task.moments.plus(name for name in extra if define(name).shortest <= task.lengths[0])
+    """The task's moments, then facts that are always shown, so that a model which fits the wrong thing is exposed."""
+    return task.moments.facts(task.lengths[0])
 
 
 def observed_facts(task: Task, data: Data) -> pd.Series:
-    """The data's moments, then the further facts where there are series to take them from; NaN where absent."""
+    """The data's value of each of `facts`; NaN where absent."""
     shown = facts(task)
-    values = data.moments.reindex(shown.names)
-    further = shown.names[len(task.moments) :]
-    if data.frame is not None and further:
-        values[list(further)] = shown.only(further).compute(data.frame.to_numpy().T)[0]
-    return values
+    if data.frame is None or len(shown) == len(task.moments):
+        return data.moments.reindex(shown.names)
+    further = shown.only(shown.names[len(task.moments) :])
+    return pd.concat([data.moments, pd.Series(further.compute(data.paths)[0], further.names)])
 
 
 def simulate_facts(runner: Runner, draws: np.ndarray, n: int, seed: int) -> pd.DataFrame:

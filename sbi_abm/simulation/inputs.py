@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError
 from sbi_abm.models.model import Model
-from sbi_abm.moments.series import as_numbers, as_series
+from sbi_abm.moments.series import as_numbers, as_series, dated
 
 InputsLike: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, ArrayLike] | ArrayLike
 
@@ -26,9 +26,7 @@ def as_inputs(given: InputsLike, model: Model) -> pd.DataFrame:
                 f"The inputs have {count or 'no'} column{'s' * (count > 1)} named {name!r}, where {model.name!r} needs "
                 f"one. They hold: {', '.join(map(str, table.columns))}."
             )
-    dates = table.select_dtypes(["datetime", "datetimetz"])
-    if pd.api.types.is_integer_dtype(table.index) and dates.shape[1] == 1:
-        table = table.set_index(dates.columns[0])
+    table = dated(table)
     columns = [as_series(table[name]) for name in names]
     index = columns[0].index
     inputs = pd.DataFrame(np.column_stack(columns), index if isinstance(index, pd.DatetimeIndex) else None, names)

@@ -1,107 +1,144 @@
-"""The data as every method sees them, and the step that makes that from what a user holds."""
+"""The data as every method sees them, and the step that makes them from what a user holds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sbi_abm.errors import InputError, whole_number
+from sbi_abm.data import period_of
+from sbi_abm.errors import InputError, unknown, whole_number
+from sbi_abm.files.sealed import Arrays, Record
 from sbi_abm.moments.catalogue import define
-from sbi_abm.moments.pipeline import Moments
-from sbi_abm.moments.series import as_numbers, as_series
+from sbi_abm.moments.series import as_numbers
+from sbi_abm.simulation.aligning import align, as_table_of_series
 from sbi_abm.simulation.task import Task
 
 
 @dataclass(frozen=True, eq=False)
 class Observed:
+    """A table of moments in place of the series: a published one, say, or all that a simulator gives.
+
+    Attributes:
+        moments: By name, or in the task's order. Any that it lacks are left out of the fit.
+        length: Of the series that they were taken from. A model that gives no series needs none.
+    """
+
     moments: Any
-    length: int
+    length: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.length is not None:
+            object.__setattr__(self, "length", whole_number("length", self.length, 2))
 
 
 @dataclass(frozen=True, eq=False)
 class Data:
+    """What a fit was made to: named series with their inputs and moments, or moments alone.
+
+    Attributes:
+        moments: In the task's order; NaN where absent.
+        length: Of the series; None if the model gives no series.
+        frame: A column for each of the task's series, oldest first, on their dates if they have any.
+        inputs: A column for each of the model's inputs, on the same rows.
+        name: The asset's, where the user's series had one.
+    """
+
     moments: pd.Series
-    length: int
+    length: int | None
     frame: pd.DataFrame | None = field(default=None, repr=False)
+    inputs: pd.DataFrame | None = field(default=None, repr=False)
     name: str | None = None
 
     @property
     def series(self) -> Any:
-        return None if self.frame is None else self.frame.iloc[:, 0].rename(self.name)
+        """One series as a Series, and several as the frame."""
+        if self.frame is None or self.frame.shape[1] > 1:
+            return self.frame
+        return self.frame.iloc[:, 0].rename(self.name)
 
     @property
-    def persistence(self) -> float:
-        """Lag-1 autocorrelation, which tells prices from returns; zero where it is not known."""
-        if self.series is not None:
-            return float(Moments("acf_1").compute(self.series.to_numpy()[None])[0, 0])
-        return float(self.moments.get("acf_1", self.moments.get("acf_1to2", 0.0)))
+    def period(self) -> str:
+        """Such as "daily" or "quarterly"; empty without dates."""
+        return "" if self.frame is None else period_of(self.frame.index)
 
-    def to_record(self) -> tuple[dict, dict]:
-        header: dict = {}
+    @property
+    def paths(self) -> np.ndarray:
+        """The series as the one path of an array (1, series, length), as simulated paths are measured."""
+        assert self.frame is not None
+        return self.frame.to_numpy().T[None]
+
+    def to_record(self) -> Record:
+        """The inputs are left to the task's record."""
         arrays = {"observed": self.moments.to_numpy(float)}
-        if self.frame is not None:
-            header["series"] = {"name": self.name, "attrs": self.frame.attrs}
-            arrays["series"] = self.series.to_numpy(float)
-            if isinstance(self.frame.index, pd.DatetimeIndex):
-                arrays["dates"] = self.frame.index.tz_localize(None).as_unit("us").asi8
-        return header, arrays
+        if self.frame is None:
+            return {}, arrays
+        arrays["series"] = self.frame.to_numpy(float)
+        if isinstance(self.frame.index, pd.DatetimeIndex):
+            arrays["dates"] = self.frame.index.tz_localize(None).as_unit("us").asi8
+        return {"series": {"name": self.name, "attrs": self.frame.attrs}}, arrays
 
     @classmethod
-    def from_record(cls, task: Task, header: dict, arrays: dict) -> "Data":
+    def from_record(cls, task: Task, header: dict, arrays: Arrays) -> "Data":
         moments = pd.Series(arrays["observed"], task.moments.names)
+        length = task.lengths[0] if task.series else None
         if "series" not in arrays:
-            return cls(moments, task.lengths[0])
+            return cls(moments, length, inputs=task.inputs)
         dates = pd.DatetimeIndex(arrays["dates"].astype(np.dtype("datetime64[us]"))) if "dates" in arrays else None
-        frame = pd.DataFrame(arrays["series"], dates, [task.model.observes])
+        frame = pd.DataFrame(arrays["series"], dates, list(task.series))
         frame.attrs = header["series"]["attrs"]
-        return cls(moments, len(frame), frame, header["series"]["name"])
+        return cls(moments, length, frame, task.inputs, header["series"]["name"])
 
 
 def observe(task: Task, given: Any) -> tuple[Task, Data]:
-    """The task at the data's length, and the data with their moments in the task's order."""
-    if isinstance(given, Data):
-        given = Observed(given.moments.dropna(), given.length) if given.frame is None else given.series
+    """The task at the data's length and on their inputs, and the data with their moments in its order."""
+    name = given.name if isinstance(given, Data) else _name(given)
+    given = _as_given(task, given)
     if isinstance(given, Observed):
-        data = _aligned(given, task.moments)
-        return task.replace(length=data.length), data
-    series = as_series(given)
-    measured = task.moments(series)
-    if undefined := list(measured.index[~np.isfinite(measured)]):
+        task = task.replace(length=length_of(task, given)) if task.series else task
+        return task, Data(_in_order(given.moments, task), length_of(task, given), inputs=task.inputs)
+    frame, inputs = align(task, given)
+    if len(frame) < 2:
+        task.moments.check_length(len(frame))
+    task = task.replace(length=len(frame), inputs=inputs)
+    moments = task.moments(frame if len(task.series) > 1 else frame.iloc[:, 0])
+    if undefined := list(moments.index[~np.isfinite(moments)]):
         raise InputError(
             f"The moments {', '.join(undefined[:5])} are undefined for this series, as when nearly all its values are "
             "zero or equal in size. Check the column, or use a lower frequency."
         )
-    data = Data(measured, len(series), series.to_frame(task.model.observes), series.name)
-    return task.replace(length=data.length), data
+    return task, Data(moments.rename(name), len(frame), frame, inputs, name)
 
 
-def length_of(data: Any) -> int:
-    return data.length if isinstance(data, Observed | Data) else len(as_series(data))
-
-
-def _aligned(given: Observed, moments: Moments) -> Data:
-    table = given.moments
-    if not isinstance(table, dict | pd.Series):
-        if np.shape(table) != (len(moments),):
-            raise InputError(f"Expected a value for each of {', '.join(moments)}, but got shape {np.shape(table)}.")
-        table = dict(zip(moments.names, table, strict=True))
-    table = pd.Series(table)
-    for name in table.index:
-        if name not in moments.names:
-            define(name)  # a table may hold more moments than the task uses, but not misspelt ones
-    if not table.index.isin(moments.names).any():
-        raise InputError(f"None of the observed moments is among the task's: {', '.join(moments)}.")
-    if not np.isfinite(as_numbers(table)).all():
-        raise InputError("Observed moments must be finite numbers. Leave out those that you do not have.")
-    length = whole_number("length", given.length, 2)
-    moments.check_length(length)
-    return Data(table.astype(float).reindex(moments.names), length)
+def length_of(task: Task, given: Any) -> int | None:
+    """Of the data's series; None if the task has none."""
+    given = _as_given(task, given)
+    if not task.series:
+        return None
+    if not isinstance(given, Observed):
+        return len(as_table_of_series(task, given))
+    if given.length is None and (task.inputs is not None or not task.can_simulate) and isinstance(task.length, int):
+        return task.length
+    if given.length is None:
+        raise InputError(
+            "Moments vary less in a longer series, so say how long theirs was, as in sa.Observed(moments, length=5000)."
+        )
+    return given.length
 
 
 def check_served(task: Task, given: Any, what: str) -> None:
     """Refuses data that the stored simulations of this task, in a bank or behind a posterior, do not stand for."""
-    check_length_served(task, length_of(given), what)
+    given = _as_given(task, given)
+    if task.series:
+        check_length_served(task, length_of(task, given), what)
+    if task.inputs is not None and not isinstance(given, Observed):
+        inputs = align(task, given)[1]
+        if inputs is None or not np.array_equal(inputs, task.inputs[: len(inputs)]):
+            raise InputError(
+                f"This {what} was simulated on inputs that begin at another date than these data. Simulate again on "
+                "the data's own inputs."
+            )
 
 
 def check_length_served(task: Task, length: Any, what: str) -> None:
@@ -114,3 +151,43 @@ def check_length_served(task: Task, length: Any, what: str) -> None:
             f"lengths of {served}. Use {advice} period, or simulate at this length "
             "(on the command line, --budget does)."
         )
+
+
+def _as_given(task: Task, given: Any) -> Any:
+    """Another fit's `Data` as a user would give them. Where the model has no series, any data are moments."""
+    if not isinstance(given, Data):
+        return given if task.series or isinstance(given, Observed) else Observed(given)
+    if given.frame is None:
+        return Observed(given.moments.dropna(), given.length)
+    if given.inputs is None:
+        return given.series
+    return given.frame.assign(**{name: column.to_numpy() for name, column in given.inputs.items()})
+
+
+def _name(given: Any) -> str | None:
+    if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
+        return given.columns[0]
+    return given.name if isinstance(given, pd.Series) else None
+
+
+def _in_order(table: Any, task: Task) -> pd.Series:
+    moments = task.moments
+    if isinstance(table, pd.DataFrame) and len(table) == 1:
+        table = table.iloc[0]
+    if not isinstance(table, Mapping | pd.Series):
+        values = as_numbers(table)
+        if values.size != len(moments):
+            raise InputError(f"Expected a value for each of {', '.join(moments)}, but got shape {values.shape}.")
+        table = dict(zip(moments.names, values.ravel(), strict=True))
+    table = pd.Series(table)
+    for name in table.index.difference(moments.names):  # it may hold more than the task uses, but nothing misspelt
+        if task.series:
+            define(name, moments.layout)
+        elif name not in task.model.gives:
+            raise unknown("moment", name, moments.names)
+    if not table.index.isin(moments.names).any():
+        raise InputError(f"None of the observed moments is among the task's: {', '.join(moments)}.")
+    if not np.isfinite(as_numbers(table)).all():
+        raise InputError("Observed moments must be finite numbers. Leave out those that you do not have.")
+    moments.check_length(task.lengths[0])
+    return table.astype(float).reindex(moments.names)

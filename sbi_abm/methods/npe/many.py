@@ -11,11 +11,14 @@ from sbi_abm.errors import InputError, check_level, whole_number
 from sbi_abm.methods.npe.rolling import Rolling, WindowFit
 from sbi_abm.methods.npe.sampler import Sampler
 from sbi_abm.methods.npe.windows import window_ends
-from sbi_abm.moments.series import as_series
+from sbi_abm.models.priors import Prior
 from sbi_abm.progress import progress
 from sbi_abm.results import conclusion
-from sbi_abm.simulation.observed import check_length_served, observe
+from sbi_abm.results.findings import SEPARATOR
+from sbi_abm.simulation.aligning import align, as_table_of_series
+from sbi_abm.simulation.observed import check_length_served, check_served, observe
 from sbi_abm.simulation.runner import Runner
+from sbi_abm.simulation.task import Task
 
 LABELS = ("asset", "start", "end", "length", "verdict", "failed", "comparable")
 TEXTS = ("note", "explanation", "findings")
@@ -38,7 +41,11 @@ def fit_many(
 ) -> pd.DataFrame:
     """A series that cannot be fitted gets a rejected row with the reason in `note`, and spoils no other."""
     task = posterior.task
-    wanted = task.moments.mask(without)
+    if not task.series:
+        raise InputError("This model gives no series. For many rows of moments, use posterior.sample.")
+    if task.model.inputs and window is not None:
+        raise InputError("Each window has other inputs than the network was trained on. Fit each period afresh.")
+    wanted = task.moments.mask(without) & posterior.reach.informative
     if window is not None:
         window = whole_number("window", window)
         check_length_served(task, window, "posterior")
@@ -49,7 +56,7 @@ def fit_many(
         raise InputError(f"The parameter {clashing.pop()!r} has the name of a column of this table. Rename it.")
 
     rows: list[dict] = []
-    assets = _assets(frame)
+    assets = _assets(frame, task)
     with progress("fitting", len(assets), " assets") as bar:
         for asset, series in assets.items():
             try:
@@ -59,7 +66,8 @@ def fit_many(
             except InputError as error:
                 if len(assets) == 1 and window is not None:
                     raise
-                rows.append({"asset": asset, "verdict": "rejected", "failed": ""} | dict.fromkeys(TEXTS, str(error)))
+                texts = {"note": str(error), "explanation": str(error), "findings": ""}
+                rows.append({"asset": asset, "verdict": "rejected", "failed": ""} | texts)
                 continue
             runner = Runner(task.replace(length=length), threads=threads, client=client)
             rolling = Rolling(posterior, runner, wanted, strict, seed, checking_paths)
@@ -73,7 +81,7 @@ def fit_many(
                     "end": data.index[end - 1],
                     "length": length,
                 }
-                rows.append(place | _row(fit, list(task.prior), comparable, level))
+                rows.append(place | _row(fit, task.prior, comparable, level))
                 bar.update(1 / len(ends))
 
     figures = [name + part for name in task.prior for part in ("", "_low", "_high")]
@@ -94,22 +102,27 @@ def fit_many(
     return table
 
 
-def _row(fit: WindowFit, parameters: list[str], comparable: bool, level: float) -> dict:
+def _row(fit: WindowFit, prior: Prior, comparable: bool, level: float) -> dict:
     notes = [fit.verdict.cause, *(finding.text for finding in fit.found if finding.kind not in conclusion.KINDS)]
     findings = [finding.text for finding in fit.found]
     row: dict = {"verdict": fit.verdict.status, "failed": " ".join(fit.verdict.failed), "comparable": comparable}
     if fit.draws is not None:
         quantiles = np.quantile(fit.draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0)
-        for name, (median, low, high) in zip(parameters, quantiles.T, strict=True):
+        quantiles[:, prior.discrete] = quantiles[:, prior.discrete].round()
+        for name, (median, low, high) in zip(prior, quantiles.T, strict=True):
             row |= {name: median, f"{name}_low": low, f"{name}_high": high}
         if not comparable:
             notes.append(INCOMPARABLE)
             findings.append(INCOMPARABLE)
-    texts = " ".join(filter(None, notes)), fit.verdict.explanation, " ".join(findings)
+    texts = " ".join(filter(None, notes)), fit.verdict.explanation, SEPARATOR.join(findings)
     return row | dict(zip(TEXTS, texts, strict=True))
 
 
-def _assets(frame: Any) -> dict:
+def _assets(frame: Any, task: Task) -> dict:
+    if len(task.series) + len(task.model.inputs) > 1:  # then a table holds one asset's series
+        is_table = isinstance(frame, pd.DataFrame | np.ndarray) and frame.ndim == 2
+        if is_table or (isinstance(frame, Mapping) and set(task.series) <= set(frame)):
+            return {"data": frame}
     if isinstance(frame, pd.Series):
         return {frame.name or "data": frame}
     if isinstance(frame, pd.DataFrame) and not frame.columns.is_unique:
@@ -126,10 +139,12 @@ def _assets(frame: Any) -> dict:
 def _usable(series: Any, window: int | None, posterior: Sampler) -> pd.DataFrame:
     if isinstance(series, InputError):
         raise series
+    task = posterior.task
     # In a frame of several assets, NaN marks the days on which this one did not trade.
-    series = as_series(series).dropna()
+    table = as_table_of_series(task, series).dropna()
     if window is None:
-        check_length_served(posterior.task, observe(posterior.task, series)[1].length, "posterior")
-    elif len(series) < window:
-        raise InputError(f"A series of {len(series):,} values is too short for a window of {window:,}.")
-    return series.to_frame()
+        check_served(task, table, "posterior")
+        observe(task, table)  # refuses what a single fit would
+    elif len(table) < window:
+        raise InputError(f"A series of {len(table):,} values is too short for a window of {window:,}.")
+    return align(task, table)[0]

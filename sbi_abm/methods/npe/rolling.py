@@ -12,7 +12,7 @@ from sbi_abm.diagnostics.bands import Bands
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.methods import influence
 from sbi_abm.methods.npe.sampler import Sampler
-from sbi_abm.moments.pipeline import Moments
+from sbi_abm.methods.run import persistence_of_returns
 from sbi_abm.results import predictive
 from sbi_abm.results.conclusion import Concluder
 from sbi_abm.results.findings import Finding
@@ -47,7 +47,7 @@ class Rolling:
     def fit(self, frame: pd.DataFrame, ends: np.ndarray) -> Iterator[WindowFit]:
         """For the window of `frame` that stops before each of `ends`."""
         length = self.runner.task.lengths[0]
-        windows = np.lib.stride_tricks.sliding_window_view(frame.to_numpy()[:, 0], length)
+        windows = np.lib.stride_tricks.sliding_window_view(frame.to_numpy(), length, axis=0)
         checked = _Checked(self.runner, self.checking_paths)
         for first in range(0, len(ends), WINDOWS_TOGETHER):
             starts = ends[first : first + WINDOWS_TOGETHER] - length
@@ -58,8 +58,8 @@ class Rolling:
         facts = self._concluder.facts.compute(windows)
         moments = facts[:, : len(task.moments)]
         self.posterior.check_serves(moments)
-        of_returns = task.model.observes == "returns"
-        persistence = Moments("acf_1").compute(windows)[:, 0] if of_returns else None
+        of_returns = "returns" in task.kinds.values()
+        persistence = persistence_of_returns(task, windows)
         strict = self.strict or not survey.can_set_aside
         verdicts = survey.reach.judge(moments, task.lengths[0], self.wanted, strict, persistence)
 
@@ -68,7 +68,7 @@ class Rolling:
         seed = seeding.mixed(self.seed, moments[0])
         draws = self.posterior.draw(moments, lengths, used, DRAWS, seed)
         if of_returns:
-            calmer, days = influence.without_largest_day(windows)
+            calmer, days, moves = influence.without_largest_day(task, windows)
             others = self.posterior.draw(task.moments.compute(calmer), lengths, used, CALMER_DRAWS, seed)
 
         for row, verdict in enumerate(verdicts):
@@ -80,8 +80,7 @@ class Rolling:
                 answer = draws[row]
                 bands = checked.bands(answer, seeding.mixed(self.seed, moments[row, self.wanted]))
                 if of_returns:
-                    move = windows[row, days[row]]
-                    raised += influence.describe(task.prior, answer, others[row], dates[row], days[row], move)
+                    raised += influence.describe(task.prior, answer, others[row], dates[row], days[row], moves[row])
             names = tuple(compress(task.moments.names, used[row]))
             verdict, found = self._concluder.conclude(verdict, facts[row], names, answer, bands, raised)
             yield WindowFit(verdict, found, None if verdict.status == "rejected" else answer)

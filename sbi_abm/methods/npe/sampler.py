@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logsumexp
 
 from sbi_abm.diagnostics.reach import Reach
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.methods.survey import Survey
 from sbi_abm.moments.pipeline import as_table
-from sbi_abm.moments.scaling import Scaling
 from sbi_abm.networks.density import Density
 from sbi_abm.results.findings import Finding
 from sbi_abm.simulation import seeding
@@ -26,14 +26,15 @@ from sbi_abm.simulation.task import Task
 from sbi_abm.simulation.workers import require_memory
 
 LARGEST_FEATURE = 10.0
+POINTS_IN_A_CELL = 32
 EXAMPLES = 1000  # rows that stand in for the bank, which a checkpoint does not hold
 
 
-def encode(task: Task, scaling: Scaling, moments: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+def encode(task: Task, reach: Reach, moments: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The network's features: the scaled moments, and the place of each length in the task's range."""
     shortest, longest = np.log(task.lengths)
     place = (np.log(lengths) - (shortest + longest) / 2) * 3 / max(longest - shortest, 1e-9)
-    features = np.clip(np.nan_to_num(scaling(moments)), -LARGEST_FEATURE, LARGEST_FEATURE)
+    features = np.clip(np.nan_to_num(reach.scaling(moments)) * reach.informative, -LARGEST_FEATURE, LARGEST_FEATURE)
     return np.column_stack([features, place * (longest > shortest)]).astype(np.float32)
 
 
@@ -95,9 +96,14 @@ class Sampler:
             raise InputError(
                 f"theta has {len(theta):,} rows and moments has {len(features):,}. Give equally many, or one."
             )
-        scores = prior.to_normal(np.nan_to_num(theta))
-        jacobian = prior.log_prob(theta) + (scores**2 + np.log(2 * np.pi)).sum(axis=1) / 2
-        density = self.density.log_prob(scores, features, hidden) + jacobian
+        # The mass of an integer is the mean, over its cell, of the posterior's ratio to the prior.
+        rng = seeding.generator(0, "within cells")
+        log_ratios = []
+        for _ in range(POINTS_IN_A_CELL if prior.discrete.any() else 1):
+            scores = prior.to_normal(np.nan_to_num(theta), rng)
+            log_normal = -(scores**2 + np.log(2 * np.pi)).sum(axis=1) / 2
+            log_ratios.append(self.density.log_prob(scores, features, hidden) - log_normal)
+        density = prior.log_prob(theta) + logsumexp(log_ratios, axis=0) - np.log(len(log_ratios))
         return np.where(usable & ~np.isnan(theta).any(axis=1), density, np.nan)
 
     def draw(self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray, n: int, seed: int) -> np.ndarray:
@@ -116,7 +122,7 @@ class Sampler:
     def survey(self) -> Survey:
         """The prior as training saw it. Held-out moments, each with one posterior draw, are a sample of the bank."""
         moments, lengths = self.reach.examples(EXAMPLES)
-        features = encode(self.task, self.reach.scaling, moments, lengths)
+        features = encode(self.task, self.reach, moments, lengths)
         scores = self.density.sample(features, np.zeros(moments.shape, bool), 1, seed=0)[:, 0]
         theta = pd.DataFrame(self.task.prior.from_normal(scores), columns=list(self.task.prior))
         bank = Bank(self.task, theta, pd.DataFrame(moments, columns=self.task.moments.names), lengths)
@@ -156,7 +162,8 @@ class Sampler:
         self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The features, the moments that are hidden, and whether each row has all the others."""
-        if not (self.density.masking or used.all()):
+        hidden = ~used & self.reach.informative
+        if hidden.any() and not self.density.masking:
             raise InputError("This posterior was trained with masking=False, so it needs every one of its moments.")
         usable = (np.isfinite(moments) | ~used).all(axis=1)
-        return encode(self.task, self.reach.scaling, moments, lengths), ~used, usable
+        return encode(self.task, self.reach, moments, lengths), hidden, usable

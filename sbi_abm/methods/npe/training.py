@@ -10,10 +10,10 @@ from sbi_abm.errors import InputError
 from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.sampler import encode
 from sbi_abm.methods.survey import Survey, in_random_order
-from sbi_abm.moments.scaling import check_distinct
 from sbi_abm.networks.density import train_density
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.tables import plain
+from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
 
 FEWEST_ROWS = 100
@@ -49,11 +49,12 @@ def train(
             f"Training needs at least {FEWEST_ROWS} usable rows, but the bank has {len(rows)}. Simulate more."
         )
     theta, moments, lengths = (array[rows] for array in shuffled.arrays().values())
-    check_distinct(moments, task.moments.names)
+    survey.refuse_useless(task.moments.mask())
 
     pieces = [slice(start, start + ROWS_AT_ONCE) for start in range(0, len(rows), ROWS_AT_ONCE)]
-    features = np.concatenate([encode(task, survey.reach.scaling, moments[piece], lengths[piece]) for piece in pieces])
-    scores = np.concatenate([task.prior.to_normal(theta[piece]).astype(np.float32) for piece in pieces])
+    features = np.concatenate([encode(task, survey.reach, moments[piece], lengths[piece]) for piece in pieces])
+    rng = seeding.generator(seed, "within cells")  # spreads an integer over its cell, so that it has a density
+    scores = np.concatenate([task.prior.to_normal(theta[piece], rng).astype(np.float32) for piece in pieces])
     held_out = int(np.clip(len(rows) // 20, min(len(rows) // 5, 500), 10_000))
     density, history = train_density(
         scores,

@@ -61,7 +61,7 @@ def _explore(simulator: Simulator, rounds: int) -> list[Survey]:
 def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int) -> Answer:
     prior = problem.prior
     rng = problem.rng("sequential")
-    unit = prior.to_unit(problem.survey.bank.theta.to_numpy())
+    unit = prior.to_unit(problem.survey.bank.theta.to_numpy(), rng)
     moments = problem.survey.bank.moments.to_numpy()
     region = Region.whole(len(prior))
     log = []
@@ -72,7 +72,7 @@ def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int) ->
         posterior = _train(problem, region, unit[inside], moments[inside], 1 if to_come else members, seed)
         log.append({"simulations": simulator.spent, "rows": inside.sum(), "prior_kept": region.share(rng)})
         if to_come:
-            region = region.around(prior.to_unit(_draws(problem, posterior, problem.data, REGION_DRAWS)), rng)
+            region = region.around(prior.to_unit(_draws(problem, posterior, problem.data, REGION_DRAWS), rng), rng)
             new = region.sample(simulator.left // to_come, rng)
             unit = np.concatenate([unit, new])
             moments = np.concatenate([moments, simulator.moments(prior.from_unit(new))])

@@ -80,9 +80,10 @@ def title(panel: Axes, text: str, width: int = 90, colour: str = BLACK) -> None:
 def caveat(fit: Fit) -> str:
     """What a figure must say if it is seen without its report."""
     failed = ", ".join(fit.verdict.failed)
+    reason = f"Out of reach: {failed}." if failed else f"Note that {'; '.join(fit.verdict.reservations)}."
     return {
-        "partial": f"Partial fit: the closest this model gets, not calibrated. Set aside: {failed}.",
-        "rejected": f"Rejected: the model cannot reach {failed}.",
+        "partial": f"Partial fit: the closest this model gets, not calibrated. {reason}",
+        "rejected": f"Rejected: the model cannot produce this data. {reason}",
         "unchecked": "Unchecked: too few simulations to tell whether the model fits.",
     }.get(fit.verdict.status, "")
 

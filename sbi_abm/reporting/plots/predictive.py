@@ -1,16 +1,19 @@
-"""The fitted model beside the data: its facts, and its paths."""
+"""The fitted model beside the data: its facts, its paths, and its bands over time."""
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.reporting.plots import canvas
 from sbi_abm.reporting.plots.canvas import BLACK, BLUE, FONT, GREY, PALE, RED, WIDTH, Target
+from sbi_abm.results import predictive
 from sbi_abm.results.fit import Fit
 from sbi_abm.results.tables import cell
 from sbi_abm.simulation import seeding
 
 FURTHEST = 2.5  # in half-widths of the band; a fact beyond this is drawn at the margin, with an arrow
+BAND_PATHS = 200
 ROLES: dict[str, dict] = {
     "fitted": {"marker": "o", "color": BLUE},
     "not fitted": {"marker": "D", "color": BLACK, "markerfacecolor": "white"},
@@ -59,23 +62,84 @@ def facts(fit: Fit, axes: Target = None, *, level: float = 0.95) -> Axes:
 
 
 def paths(fit: Fit, axes: Target = None, *, n: int = 3, seed: int = 0) -> np.ndarray:
-    """The data, if the fit has its series, above `n` paths from the fit's draws, all on one scale."""
+    """The data, if the fit has them, above `n` paths from the fit's draws. Each series has a column and a scale."""
     canvas.expect(fit, Fit, "sa.fit")
-    draws, series = fit.required_draws(), fit.observed.series
-    theta = draws[seeding.generator(seed, "plotted paths").integers(len(draws), size=whole_number("n", n))]
-    lines = [] if series is None else [(f"data: {series.name}" if series.name else "data", series.to_numpy(), BLACK)]
-    for number, path in enumerate(fit.task.paths(theta, seed=seed), 1):
+    rows = []
+    if fit.observed.frame is not None:
+        rows.append(
+            (f"data: {fit.observed.name}" if fit.observed.name else "data", fit.observed.frame.to_numpy(), BLACK)
+        )
+    for number, path in enumerate(_fresh_paths(fit, whole_number("n", n), seed), 1):
         label = f"{fit.task.model.name}, simulated path {number}"
-        lines.append((label if np.isfinite(path).all() else f"{label} (diverged)", path, BLUE))
-    dated = series is not None and series.index.dtype.kind == "M"
-    times = series.index if series is not None and dated else np.arange(fit.observed.length)
+        rows.append((label, path, BLUE) if np.isfinite(path).all() else (f"{label} (diverged)", path * np.nan, BLUE))
 
-    column = canvas.panels(axes, (len(lines), 1), (WIDTH, 0.6 + 1.1 * len(lines)), sharex=True, sharey=True)[:, 0]
-    for panel, (label, values, colour) in zip(column, lines, strict=True):
-        panel.plot(times, values if np.isfinite(values).all() else values * np.nan, color=colour, linewidth=0.5)
-        panel.set_ylabel("return, %" if fit.task.model.observes == "returns" else "level")
+    times = _times(fit)
+    columns = len(fit.task.series)
+    size = (max(WIDTH, 3.2 * columns), 0.6 + 1.1 * len(rows))
+    grid = canvas.panels(axes, (len(rows), columns), size, sharex=True, sharey="col")
+    for panels, (label, values, colour) in zip(grid, rows, strict=True):
+        canvas.title(panels[0], label)
+        for panel, name, series in zip(panels, fit.task.series, values.T, strict=True):
+            panel.plot(times, series, color=colour, linewidth=0.5)
+            panel.set_ylabel(_axis_label(fit, name))
+            panel.margins(x=0)
+    untimed = _time_label(times) == "date" and columns == 1 and not fit.task.model.inputs
+    for panel in grid[-1]:
+        panel.set_xlabel(
+            "date (simulated paths match the data in kind, not in timing)" if untimed else _time_label(times)
+        )
+    canvas.warn(grid[0, 0], canvas.caveat(fit))
+    return grid[:, 0] if columns == 1 else grid
+
+
+def bands(fit: Fit, axes: Target = None, *, n: int | None = None, seed: int = 0) -> np.ndarray:
+    """A panel for each series: the data within the 50% and 90% bands, period by period, of `n` paths from the fit."""
+    canvas.expect(fit, Fit, "sa.fit")
+    if n is None:
+        n = min(BAND_PATHS, predictive.usual_paths(fit.task, fit.simulations) or BAND_PATHS)
+    simulated = _fresh_paths(fit, whole_number("n", n, 2), seed)
+    simulated = simulated[np.isfinite(simulated).all(axis=(1, 2))]
+    if not len(simulated):
+        raise InputError("Every path from this fit diverged, so there are no bands to draw.")
+    quantiles = np.quantile(simulated, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0).transpose(2, 0, 1)
+
+    times = _times(fit)
+    names = fit.task.series
+    column = canvas.panels(axes, (len(names), 1), (WIDTH, 0.9 + 1.6 * len(names)), sharex=True)[:, 0]
+    for panel, name, (lowest, low, median, high, highest) in zip(column, names, quantiles, strict=True):
+        entries = {
+            "model's 90% band": panel.fill_between(times, lowest, highest, color=BLUE, alpha=0.15, linewidth=0),
+            "50% band": panel.fill_between(times, low, high, color=BLUE, alpha=0.3, linewidth=0),
+            "median": panel.plot(times, median, color=BLUE, linewidth=0.8)[0],
+        }
+        if fit.observed.frame is not None:
+            width = 1.0 if len(times) < 1000 else 0.3
+            entries["data"] = panel.plot(times, fit.observed.frame[name], color=BLACK, linewidth=width)[0]
+        panel.set_ylabel(_axis_label(fit, name))
         panel.margins(x=0)
-        canvas.title(panel, label)
-    column[-1].set_xlabel("date (simulated paths match the data in kind, not in timing)" if dated else "period")
+    column[-1].set_xlabel(_time_label(times))
+    canvas.legend(column[0], entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, columnspacing=1)
     canvas.warn(column[0], canvas.caveat(fit))
     return column
+
+
+def _fresh_paths(fit: Fit, n: int, seed: int) -> np.ndarray:
+    """An array (n, length, series), each path at a draw of its own."""
+    draws = fit.required_draws()
+    theta = draws[seeding.generator(seed, "plotted paths").integers(len(draws), size=n)]
+    return fit.task.paths(theta, seed=seed).reshape(n, fit.task.lengths[0], -1)
+
+
+def _times(fit: Fit) -> pd.Index:
+    frame = fit.observed.frame
+    is_dated = frame is not None and isinstance(frame.index, pd.DatetimeIndex)
+    return frame.index if frame is not None and is_dated else pd.RangeIndex(fit.task.lengths[0])
+
+
+def _time_label(times: pd.Index) -> str:
+    return "date" if isinstance(times, pd.DatetimeIndex) else "period"
+
+
+def _axis_label(fit: Fit, name: str) -> str:
+    usual = {"returns": "return, %", "levels": "level"}
+    return usual.get(name, canvas.literal(name + (", %" if fit.task.kinds[name] == "returns" else ""), 16))
