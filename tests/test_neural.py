@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import sbi_abm as sa
-from sbi_abm.networks.network import ESTIMATORS, Architecture, seeded
+from sbi_abm.networks.isolation import seeded
+from sbi_abm.networks.network import ESTIMATORS, Architecture
 from tests.test_methods import assert_is_posterior
 from tests.toys import NORMAL, exact_normal, normal, normal_series
 

@@ -5,7 +5,7 @@ from scipy.signal import lfilter
 
 import sbi_abm as sa
 from sbi_abm.methods.stepwise import coverage, load_stepwise
-from sbi_abm.networks.network import seeded
+from sbi_abm.networks.isolation import seeded
 from sbi_abm.networks.next_step import transition
 from sbi_abm.networks.next_step.past import Past
 from tests.autoregression import ar, assert_near_exact, fragile

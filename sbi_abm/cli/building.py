@@ -79,7 +79,7 @@ def train(
     source: Annotated[Path, Argument(metavar="BANK_OR_RECIPE", help="A bank, or a .toml recipe that simulates one.")],
     *,
     output: Output,
-    estimator: Annotated[str | None, Option(help="zuko_nice, zuko_maf, zuko_nsf, maf, nsf or mdn.")] = None,
+    estimator: Annotated[str | None, Option(help="mixture, zuko_nice, zuko_maf, zuko_nsf, maf, nsf or mdn.")] = None,
     trainer: Annotated[str | None, Option(help="fast, or sbi for sbi's own trainer.")] = None,
     epochs: Annotated[int | None, Option(help="Passes over the bank.")] = None,
     width: Annotated[int | None, Option(help="Of the network (default 64).")] = None,

@@ -4,9 +4,9 @@ Features are an array (rows, moments + 1): the scaled moments, then the series' 
 which marks the moments that a row does not show.
 """
 
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,50 +14,58 @@ from torch import Tensor
 
 from sbi_abm.errors import unknown, whole_number
 from sbi_abm.files.sealed import Arrays, Record, under, within
-from sbi_abm.networks.network import Architecture, find_device, seeded, weights_of
-from sbi_abm.networks.optimise import Examples, optimise, optimise_with_sbi, usual_epochs
+from sbi_abm.networks.isolation import find_device, seeded
+from sbi_abm.networks.network import Architecture, weights_of
+from sbi_abm.networks.optimise import Estimator, Examples, History
+from sbi_abm.networks.selection import Training, select
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.workers import require_memory
 
 BATCH = 8192  # draws in one pass through the network: few enough to stay in cache
+ROWS_AT_ONCE = 1024  # likewise for log densities, which pass through the embedding too
 WHOLE_ROWS = 0.5  # the share of training rows that keep every moment
 TRAINERS = ("fast", "sbi")
 
 
 @dataclass(frozen=True, eq=False)
 class Density:
-    architecture: Architecture
-    networks: tuple[Any, ...]  # more than one is an ensemble, weighted equally
+    architecture: Architecture  # a member may be narrower than this
+    networks: tuple[Estimator, ...]  # more than one is an ensemble, weighted equally
     masking: bool  # whether moments may be hidden
 
     def sample(self, features: np.ndarray, hidden: np.ndarray, n: int, seed: int) -> np.ndarray:
         """Float32 scores (rows, n, parameters). Adding rows changes no earlier row's draws."""
-        inputs = _masked(torch.as_tensor(features), torch.as_tensor(hidden))
-        together = int(np.clip(BATCH // n, 1, 64))
-        padded = torch.nn.functional.pad(inputs, (0, 0, 0, -len(inputs) % together))  # same shapes, same rounding
-        scores = np.empty((len(padded), n, self.architecture.outputs), np.float32)
-        passes = max(len(self.networks), -(-n // BATCH))
-        passes += -passes % len(self.networks)
-        with seeded(seeding.integer(seed, "draws"), threads=1), torch.inference_mode():
+        members = len(self.networks)
+        passes = members * -(-n // (members * BATCH))  # the members take turns
+        together = int(np.clip(members * BATCH // n, 1, 64))
+        with seeded(seeding.integer(seed, "draws")), torch.inference_mode():
+            inputs = _masked(torch.as_tensor(features), torch.as_tensor(hidden))
+            padded = torch.nn.functional.pad(inputs, (0, 0, 0, -len(inputs) % together))  # same shapes, same rounding
+            scores = np.empty((len(padded), n, self.architecture.outputs), np.float32)
             for start in range(0, len(padded), together):
                 for turn in range(min(passes, n)):
                     place = scores[start : start + together, turn::passes]
-                    network = self.networks[turn % len(self.networks)]
+                    network = self.networks[turn % members]
                     place[:] = network.sample((place.shape[1],), padded[start : start + together]).swapaxes(0, 1)
         return scores[: len(inputs)]
 
     def log_prob(self, scores: np.ndarray, features: np.ndarray, hidden: np.ndarray) -> np.ndarray:
         """Row by row; one row of scores or of features serves every row of the other."""
         rows = max(len(scores), len(features))
-        targets = torch.as_tensor(scores, dtype=torch.float32).expand(rows, -1)
-        inputs = _masked(torch.as_tensor(features), torch.as_tensor(hidden)).expand(rows, -1)
-        with torch.inference_mode():
-            pairs = list(zip(targets.split(BATCH), inputs.split(BATCH), strict=True))
+        with seeded(0), torch.inference_mode():
+            targets = torch.as_tensor(scores, dtype=torch.float32).expand(rows, -1)
+            inputs = _masked(torch.as_tensor(features), torch.as_tensor(hidden)).expand(rows, -1)
+            pairs = list(zip(targets.split(ROWS_AT_ONCE), inputs.split(ROWS_AT_ONCE), strict=True))
             each = torch.stack([torch.cat([-network.loss(*pair) for pair in pairs]) for network in self.networks])
-        return each.logsumexp(dim=0).numpy() - np.log(len(self.networks))
+            return each.logsumexp(dim=0).numpy() - np.log(len(self.networks))
 
     def to_record(self) -> Record:
-        header = {"architecture": asdict(self.architecture), "members": len(self.networks), "masking": self.masking}
+        header = {
+            "architecture": asdict(self.architecture),
+            "members": len(self.networks),
+            "widths": [network.embedding_net.entry.out_features for network in self.networks],
+            "masking": self.masking,
+        }
         arrays: Arrays = {}
         for member, network in enumerate(self.networks):
             arrays |= under(f"network{member}", weights_of(network))
@@ -65,9 +73,13 @@ class Density:
 
     @classmethod
     def from_record(cls, header: dict, arrays: Arrays) -> "Density":
-        architecture = Architecture(**header["architecture"])
-        networks = tuple(architecture.restore(within(f"network{i}", arrays)) for i in range(header["members"]))
-        return cls(architecture, networks, header["masking"])
+        stored = header["architecture"]
+        architecture = Architecture(**stored | {"flat": tuple(stored.get("flat", ()))})
+        networks = []
+        for member in range(header["members"]):
+            width = header["widths"][member] if "widths" in header else architecture.width  # format 1 has none
+            networks.append(replace(architecture, width=width).restore(within(f"network{member}", arrays)))
+        return cls(architecture, tuple(networks), header["masking"])
 
     def __reduce__(self) -> tuple:
         return Density.from_record, self.to_record()
@@ -79,37 +91,40 @@ def train_density(
     held_out: int,
     seed: int,
     *,
+    flat: Sequence[int] = (),
     estimator: str | None = None,
     trainer: str = "fast",
     epochs: int | None = None,
     width: int = 64,
-    members: int = 1,
+    members: int | None = None,
     masking: bool = True,
     device: str = "cpu",
-) -> tuple[Density, list[dict]]:
-    """The trained density and its losses by epoch, from float32 rows of which the first `held_out` only validate."""
+) -> tuple[Density, History]:
+    """Trains a density. The options that are not described here are those of `sa.train`.
+
+    Args:
+        scores: What to model, float32 (rows, outputs), on about the scale of a standard normal.
+        features: What it depends on, float32 (rows, moments + 1).
+        held_out: How many of the first rows only validate.
+        seed: Fixes the result.
+        flat: The columns of `scores` that are normal scores under a flat prior.
+
+    Returns:
+        The density, and the losses by epoch of its best network.
+    """
     if trainer not in TRAINERS:
         raise unknown("trainer", trainer, TRAINERS)
-    where = find_device(device)
     epochs = None if epochs is None else whole_number("epochs", epochs)
-    members = whole_number("members", members)
-    moments = features.shape[1] - 1
-    parameters = scores.shape[1]
-    examples = Examples(torch.as_tensor(scores), torch.as_tensor(features), held_out, partial(_hide_at_random, masking))
-    architecture = Architecture(
-        estimator or Architecture.usual_estimator(parameters), parameters, 2 * moments + 1, width
-    )
-    require_memory(1000 * width**2 * members, "Networks this wide, in training,")
-    networks = []
-    for member in range(members):
-        # A network this small gains little from more threads, and on a shared machine loses much.
-        with seeded(seeding.integer(seed, f"network {member}"), threads=1, device=where):
-            networks.append(architecture.build())
-            if trainer == "sbi":
-                history = optimise_with_sbi(networks[-1], examples, epochs, where)
-            else:
-                history = optimise(networks[-1], examples, epochs or usual_epochs(len(scores)), where)
-    return Density(architecture, tuple(networks), masking), history
+    members = None if members is None else whole_number("members", members)
+    outputs = scores.shape[1]
+    inputs = 2 * features.shape[1] - 1  # each moment, its mask, and the length
+    architecture = Architecture(estimator or "mixture", outputs, inputs, width, tuple(map(int, flat)))
+    require_memory(20 * (50 + outputs) * width**2 * (members or 1), "Networks this wide, in training,")
+    with seeded(0):
+        prepare = partial(_hide_at_random, masking)
+        examples = Examples(torch.as_tensor(scores), torch.as_tensor(features), held_out, prepare)
+        kept = select(Training(examples, seed, find_device(device), trainer), architecture, epochs, members)
+    return Density(architecture, tuple(member.network for member in kept), masking), kept[0].history
 
 
 def _masked(features: Tensor, hidden: Tensor) -> Tensor:

@@ -1,21 +1,27 @@
-"""Maximum-likelihood training of a conditional density estimator: our loop, or sbi's own trainer."""
+"""Maximum-likelihood training of a conditional density estimator."""
 
-import contextlib
 import copy
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from sbi_abm.errors import InputError
 from sbi_abm.progress import progress
 
 LEARNING_RATE = 1.2e-2
-WARM_UP, DECAY = 0.1, 0.8  # shares of all steps, at the start and at the end
+WARM_UP = 0.1  # the share of all steps over which the rate rises
+DECAY = 0.8  # the share, at the end, over which it falls to zero
+AVERAGED = 0.1  # the share of the steps so far that the averaged weights remember
+LARGEST_GRADIENT = 2.0
+PATIENCE = 0.5  # stop once the best epoch is this share of its own age behind,
+LEAST_PATIENCE = 100  # and this many steps more
+
+Estimator = Any  # a torch module with `loss(targets, features)`; sbi's and ours share no base class that says so
+History = list[dict[str, float]]  # for each epoch: its number, and the training and held-out losses
 
 
 @dataclass(frozen=True)
@@ -29,82 +35,106 @@ class Examples:
 
 
 def usual_epochs(rows: int) -> int:
-    """A small bank needs many passes for enough steps; a large one needs few."""
-    return int(np.clip(15 * (100_000 / rows) ** 0.275, 4, 60))
+    """The passes that a bank deserves: 1,300 steps in all at 1,000 rows, 4,000 at 100,000, and 20,000 at a million."""
+    steps = 4000 * max((rows / 100_000) ** 0.25, (rows / 100_000) ** 0.7)
+    return int(np.clip(steps * _batch_size(rows) / rows, 4, 150))
 
 
-def _adam(parameters: list, rate: float) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(parameters, rate, betas=(0.9, 0.99), weight_decay=0.02, fused=True)
+def _batch_size(rows: int, largest: int = 512) -> int:
+    return min(rows, int(np.clip(rows // 40, 64, largest)))
+
+
+def _adam(estimator: nn.Module, rate: float, weight_decay: float) -> torch.optim.Optimizer:
+    """AdamW (Loshchilov and Hutter, 2019). Biases and straight lines do not decay."""
+    named = dict(estimator.named_parameters())
+    weights = [value for name, value in named.items() if name.endswith("weight")]
+    others = [value for name, value in named.items() if not name.endswith("weight")]
+    groups: list[dict] = [{"params": weights, "weight_decay": weight_decay}, {"params": others, "weight_decay": 0.0}]
+    fused = weights[0].device.type in ("cpu", "cuda")  # other devices may lack this quicker kernel
+    return torch.optim.AdamW(groups, rate, betas=(0.9, 0.99), fused=fused)
 
 
 def optimise(
-    estimator: Any,
+    estimator: Estimator,
     examples: Examples,
     epochs: int,
     device: torch.device,
     largest_batch: int = 512,
-    method: Callable[[list, float], torch.optim.Optimizer] = _adam,
-) -> list[dict[str, float]]:
-    """Trains in place, ends on the weights of the best held-out loss, and returns the losses by epoch."""
-    estimator.to(device)
-    targets, features, held = examples.targets.to(device), examples.features.to(device), examples.held_out
-    validation = targets[:held], examples.prepare(features[:held])
-    rows = len(targets) - held
-    batch = min(rows, int(np.clip(rows // 40, 64, largest_batch)))
-    steps = epochs * (rows // batch)
+    method: Callable[[list, float], torch.optim.Optimizer] | None = None,
+    *,
+    weight_decay: float = 0.02,
+    stop_early: bool = False,
+) -> History:
+    """Trains in place, and ends on the weights of the best held-out loss.
+
+    What is judged and kept is a running average of the weights (Polyak and Juditsky, 1992). It is steadier than they
+    are, so an epoch in the middle of the schedule is worth stopping at.
+
+    Args:
+        estimator: What to train.
+        examples: What to train it on.
+        epochs: The length of the schedule.
+        device: Where to train. The estimator ends on the CPU.
+        largest_batch: Small banks get smaller batches than this.
+        method: Makes another optimiser than AdamW, from the parameters and a learning rate.
+        weight_decay: AdamW's.
+        stop_early: Whether to stop once the held-out loss no longer falls.
+
+    Returns:
+        The losses by epoch.
+    """
+    estimator.to(device).train()
+    average = copy.deepcopy(estimator).eval()
     parameters = list(estimator.parameters())
-    rate = LEARNING_RATE * min(1, (3000 / steps) ** 0.3) * (batch / 512) ** 0.5
-    optimiser = method(parameters, rate)
+    averages = list(average.parameters())
+    targets = examples.targets.to(device)
+    features = examples.features.to(device)
+    held_out = examples.held_out
+    validation = targets[:held_out], examples.prepare(features[:held_out])
+
+    rows = len(targets) - held_out
+    batch = _batch_size(rows, largest_batch)
+    batches = rows // batch
+    steps = epochs * batches
+    rate = LEARNING_RATE * min(1, (3000 / steps) ** 0.3) * (batch / 512) ** 0.25
+    optimiser = method(parameters, rate) if method else _adam(estimator, rate, weight_decay)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min(1, (step + 1) / (WARM_UP * steps), (steps - step) / (DECAY * steps))
     )
-    history, best = [], (np.inf, None)
+    history: History = []
+    best_loss = np.inf
+    best_epoch = 0
     with progress("training", steps, " steps") as bar:
-        for epoch in range(epochs):
-            estimator.train()
+        for epoch in range(1, epochs + 1):
             total = torch.zeros((), device=device)
-            for chosen in (held + torch.randperm(rows)[: rows // batch * batch]).to(device).view(-1, batch):
+            for chosen in (held_out + torch.randperm(rows)[: batches * batch]).to(device).view(batches, batch):
                 loss = estimator.loss(targets[chosen], examples.prepare(features[chosen])).mean()
                 optimiser.zero_grad()
                 loss.backward()
-                if torch.nn.utils.clip_grad_norm_(parameters, 2.0, foreach=True).isfinite():
+                if nn.utils.clip_grad_norm_(parameters, LARGEST_GRADIENT).isfinite():
                     optimiser.step()
                     total += loss.detach()
                 schedule.step()
+                _move(averages, parameters, min(1, 1 / (AVERAGED * schedule.last_epoch)))
                 bar.update()
             with torch.no_grad():
-                held_loss = estimator.eval().loss(*validation).mean().item()
-            history.append({"epoch": epoch + 1, "training": total.item() / (rows // batch), "held_out": held_loss})
-            bar.set_postfix(held_out=f"{held_loss:.3f}", refresh=False)
-            if held_loss < best[0]:
-                best = held_loss, copy.deepcopy(estimator.state_dict())
-    if best[1] is None:
+                held_out_loss = average.loss(*validation).mean().item()
+            history.append({"epoch": epoch, "training": total.item() / batches, "held_out": held_out_loss})
+            bar.set_postfix(held_out=f"{held_out_loss:.3f}", refresh=False)
+            if held_out_loss < best_loss:
+                best_loss = held_out_loss
+                best_epoch = epoch
+                best_weights = copy.deepcopy(average.state_dict())
+            if stop_early and epoch > (1 + PATIENCE) * best_epoch + LEAST_PATIENCE / batches + 1:
+                break
+    if not best_epoch:
         raise InputError("Training gave no finite held-out loss. Try another estimator, or a larger bank.")
-    estimator.load_state_dict(best[1])
-    estimator.cpu()
+    estimator.load_state_dict(best_weights)
+    estimator.cpu().eval()
     return history
 
 
-class _Silent:
-    """A tracker that records nothing; sbi's default writes ./sbi-logs."""
-
-    log_dir = None
-
-    def __getattr__(self, name: str) -> Callable:
-        return lambda *arguments, **keywords: None
-
-
-def optimise_with_sbi(estimator: Any, examples: Examples, epochs: int | None, device: torch.device) -> list[dict]:
-    """The same job in sbi's NPE trainer, with its own schedule and stopping rule. Each row keeps one mask."""
-    from sbi.inference import NPE
-
-    targets, features = examples.targets[examples.held_out :], examples.prepare(examples.features[examples.held_out :])
-    zeros = torch.zeros(targets.shape[1], device=device)
-    prior = torch.distributions.Independent(torch.distributions.Normal(zeros, zeros + 1), 1)
-    trainer = NPE(prior, lambda *_: estimator, str(device), tracker=_Silent(), show_progress_bars=False)
-    with contextlib.redirect_stdout(io.StringIO()):
-        trained = trainer.append_simulations(targets, features).train(**({"max_num_epochs": epochs} if epochs else {}))
-    estimator.load_state_dict(trained.state_dict())
-    estimator.cpu().eval()
-    losses = zip(trainer.summary["training_loss"], trainer.summary["validation_loss"], strict=True)
-    return [{"epoch": i + 1, "training": float(a), "held_out": float(b)} for i, (a, b) in enumerate(losses)]
+@torch.no_grad()
+def _move(averages: list[Tensor], parameters: list[Tensor], share: float) -> None:
+    for average, parameter in zip(averages, parameters, strict=True):
+        average.lerp_(parameter, share)

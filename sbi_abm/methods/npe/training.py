@@ -10,6 +10,7 @@ from sbi_abm.errors import InputError
 from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.sampler import encode
 from sbi_abm.methods.survey import Survey, in_random_order
+from sbi_abm.models.priors import Integer, Uniform
 from sbi_abm.networks.density import train_density
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.tables import plain
@@ -28,14 +29,28 @@ def train(
     trainer: str = "fast",
     epochs: int | None = None,
     width: int = 64,
-    members: int = 1,
+    members: int | None = None,
     masking: bool = True,
     device: str = "cpu",
 ) -> Posterior:
-    """Trains one of sbi's estimators, or an ensemble of `members` of them, and checks it on held-out rows.
+    """Trains a neural posterior (Papamakarios and Murray, 2016) on a bank, and checks it on held-out rows.
 
-    With `masking` moments are hidden at random, so that the one network serves any subset of them.
-    `trainer="sbi"` hands the same rows and network to sbi's own NPE trainer.
+    With no options, the loss on those rows decides when to stop, how wide the network is, and whether an ensemble does
+    better, within a number of steps that grows with the bank.
+
+    Args:
+        bank: The simulations, from `sa.simulate`.
+        seed: Fixes the result.
+        estimator: "mixture" (the default), or one of sbi's: "zuko_nice", "zuko_maf", "zuko_nsf", "maf", "nsf", "mdn".
+        trainer: "fast", or "sbi" to hand the same rows and network to sbi's own NPE trainer.
+        epochs: Exactly this many passes over the bank, at exactly this `width`.
+        width: Of the widest network to try.
+        members: An ensemble of exactly this many networks.
+        masking: Whether to hide moments at random, so that the one posterior serves any subset of them.
+        device: The torch device to train on.
+
+    Returns:
+        The posterior. Its `training` holds the losses by epoch, and the checks.
     """
     if not isinstance(bank, Bank):
         raise InputError(f"Expected a Bank, but got {type(bank).__name__}. Make one with sa.simulate or sa.Bank.load.")
@@ -61,6 +76,7 @@ def train(
         features,
         held_out,
         seed,
+        flat=[column for column, one in enumerate(task.prior.values()) if isinstance(one, Uniform | Integer)],
         estimator=estimator,
         trainer=trainer,
         epochs=epochs,

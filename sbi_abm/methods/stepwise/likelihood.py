@@ -11,7 +11,8 @@ from scipy.special import ndtr
 
 from sbi_abm.files.sealed import Arrays, under, within
 from sbi_abm.methods.tempering import temper
-from sbi_abm.networks.network import seeded, weights_of
+from sbi_abm.networks.isolation import seeded
+from sbi_abm.networks.network import weights_of
 from sbi_abm.networks.next_step import transition
 from sbi_abm.networks.next_step.past import Past
 

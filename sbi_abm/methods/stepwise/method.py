@@ -28,7 +28,7 @@ from sbi_abm.methods.stepwise.steps import Round, learn
 from sbi_abm.methods.survey import Survey, exploring, noise_probe
 from sbi_abm.models.model import Model
 from sbi_abm.moments.pipeline import MomentsLike
-from sbi_abm.networks.network import seeded
+from sbi_abm.networks.isolation import seeded
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation import seeding

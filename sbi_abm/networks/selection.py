@@ -1,0 +1,114 @@
+"""Held-out loss chooses a network's size, its weight decay, and whether several do better than one.
+
+A bank earns a fixed number of epochs. On a large bank the first network uses them all. On a small one it soon stops
+improving, and the epochs left go to rivals that are narrower or held back more. Nothing here looks at a clock, so the
+same seed gives the same choice.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sbi_abm.networks.isolation import seeded
+from sbi_abm.networks.network import NARROWEST, Architecture
+from sbi_abm.networks.optimise import Estimator, Examples, History, optimise, usual_epochs
+from sbi_abm.simulation import seeding
+
+RIVALS = ((0.5, 10), (1, 5), (1, 1))  # the width and the weight decay of each, as multiples of the first network's
+
+
+@dataclass(frozen=True)
+class Recipe:
+    architecture: Architecture
+    weight_decay: float
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    recipe: Recipe
+    network: Estimator
+    history: History
+    log_densities: Tensor  # of the held-out rows
+
+
+@dataclass(frozen=True)
+class Training:
+    """What all the networks of one density share."""
+
+    examples: Examples
+    seed: int
+    device: torch.device
+    trainer: str
+
+    def run(self, number: int, recipe: Recipe, epochs: int | None, stop_early: bool) -> Candidate:
+        """Trains the network of this number, which gives it random numbers of its own."""
+        examples = self.examples
+        with seeded(seeding.integer(self.seed, f"network {number}"), device=self.device):
+            network = recipe.architecture.build()
+            if self.trainer == "sbi":
+                from sbi_abm.networks import from_sbi
+
+                history = from_sbi.optimise(network, examples, epochs, self.device)
+            else:
+                epochs = epochs or usual_epochs(len(examples.targets))
+                history = optimise(
+                    network, examples, epochs, self.device, weight_decay=recipe.weight_decay, stop_early=stop_early
+                )
+        with seeded(0), torch.no_grad():  # one seed, so that all are judged under the same masks
+            features = examples.prepare(examples.features[: examples.held_out])
+            return Candidate(recipe, network, history, -network.loss(examples.targets[: examples.held_out], features))
+
+
+def select(training: Training, architecture: Architecture, epochs: int | None, members: int | None) -> list[Candidate]:
+    """The networks to keep, the best first.
+
+    Args:
+        training: The rows, the seed, the device and the trainer.
+        architecture: That of the first network.
+        epochs: If given, every network has that architecture and runs exactly this long.
+        members: If given, there are that many networks, all made as the best one was.
+    """
+    rows = len(training.examples.targets)
+    recipe = Recipe(architecture, weight_decay=min(0.1, 5000 / rows))
+    stop_early = epochs is None
+    tried = [training.run(0, recipe, epochs, stop_early)]
+    if stop_early and training.trainer == "fast":
+        tried += _rivals(training, tried[0])
+    if members is None:
+        return _best_ensemble(tried)
+    best = min(tried, key=lambda candidate: _loss([candidate]))
+    numbers = range(len(tried), len(tried) + members - 1)
+    return [best, *(training.run(number, best.recipe, epochs, stop_early) for number in numbers)]
+
+
+def _rivals(training: Training, first: Candidate) -> list[Candidate]:
+    needed = len(first.history)
+    left = usual_epochs(len(training.examples.targets)) - needed
+    architecture = first.recipe.architecture
+    rivals: list[Candidate] = []
+    for width, weight_decay in RIVALS:
+        if left < needed / 2:
+            break
+        narrowed = replace(architecture, width=max(NARROWEST, int(width * architecture.width)))
+        recipe = Recipe(narrowed, weight_decay * first.recipe.weight_decay)
+        rivals.append(training.run(1 + len(rivals), recipe, min(left, 2 * needed), stop_early=True))
+        left -= len(rivals[-1].history)
+    return rivals
+
+
+def _best_ensemble(candidates: list[Candidate]) -> list[Candidate]:
+    """Takes them from the best down, and keeps each that lowers the ensemble's loss (Caruana et al., 2004)."""
+    best, *others = sorted(candidates, key=lambda candidate: _loss([candidate]))
+    kept = [best]
+    for other in others:
+        if _loss([*kept, other]) < _loss(kept):
+            kept.append(other)
+    return kept
+
+
+def _loss(members: list[Candidate]) -> float:
+    """On the held-out rows, with the members weighted equally."""
+    log_densities = np.array([member.log_densities.numpy() for member in members], float)
+    return float(np.log(len(members)) - np.logaddexp.reduce(log_densities).mean())
