@@ -101,8 +101,9 @@ def test_identifiability_of_a_made_up_posterior():
             rng.normal(x / 2, 0.02),
         ]
     )
-    table = identifiability.parameters(draws, prior)
-    assert table["status"].tolist() == ["pinned down", "near the prior", "pinned down", "near the prior", "narrowed"]
-    assert table["edge"].tolist() == ["", "", "high", "", ""]
-    assert table["narrowed"]["pinned"] == pytest.approx(1 - 1.645 * 0.02 / 0.9, abs=0.01)
-    assert identifiability.trade_offs(draws, prior)["combination"].tolist() == ["x - 2 y"]
+    known = identifiability.parameters(draws, prior)
+    statuses = [one.status for one in known.values()]
+    assert statuses == ["pinned down", "near the prior", "at the edge", "near the prior", "narrowed"]
+    assert [one.edge for one in known.values()] == ["", "", "high", "", ""]
+    assert known["pinned"].narrowed == pytest.approx(1 - 1.645 * 0.02 / 0.9, abs=0.01)
+    assert [pair.combination for pair in identifiability.trade_offs(draws, prior, known)] == ["x - 2 y"]

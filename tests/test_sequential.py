@@ -18,6 +18,11 @@ def test_it_finds_the_exact_posterior_within_its_budget():
     assert fit.tables["rounds"]["prior_kept"].is_monotonic_decreasing
     assert fit.details["prior_kept"] < 0.5
     assert fit.learnt.task.prior["phi"].low < 0.4 < fit.learnt.task.prior["phi"].high
+    assert_near_exact(fit.learnt.fit(SERIES))
+    other = TASK.paths({"phi": 0.2})[0]
+    for ask in (fit.learnt.fit, lambda series: fit.learnt.sample(TASK.moments(series))):
+        with pytest.raises(sa.InputError, match="trained for one series"):
+            ask(other)
 
 
 def test_it_keeps_out_of_where_paths_fail_and_repeats_from_its_seed():

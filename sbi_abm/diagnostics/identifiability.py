@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from sbi_abm.diagnostics.modes import split_modes
-from sbi_abm.models.priors import LogUniform, Marginal, Prior
+from sbi_abm.models.priors import Integer, LogUniform, Marginal, Prior, Share
 from sbi_abm.simulation import seeding
 
 PINNED = 0.7  # shares of the prior that are ruled out
@@ -21,7 +21,8 @@ EDGE_GAP = 0.25  # an interval that ends further from the bound than this share 
 STUCK_BAND = 0.005  # a whole interval this near a bound shows that the data lie beyond it
 TRADE_OFF = 0.4  # rank correlation
 SIMPLICITY = 0.08
-PRIOR_DRAWS = 20_000
+PRIOR_DRAWS = 8000
+SPREAD_DRAWS = 500  # plenty for a standard deviation
 GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly over the unit interval
 
 
@@ -66,47 +67,71 @@ class TradeOff:
 
 
 def parameters(draws: np.ndarray, prior: Prior) -> dict[str, Identification]:
-    prior_columns = _prior_sample(tuple(prior.items()))[1]
-    columns = np.sort(draws.T)
-    return {name: _identify(*row) for name, *row in zip(prior, columns, prior_columns, prior.discrete, strict=True)}
+    return parameters_of_each(draws[None], prior)[0]
 
 
-def _identify(ordered: np.ndarray, prior_values: np.ndarray, discrete: bool) -> Identification:
-    """From sorted draws of the posterior and of the prior."""
-    quantiles = np.searchsorted(prior_values, ordered) / PRIOR_DRAWS
-    # The gaps between neighbouring integers are no valleys.
-    runs = split_modes(np.sort(ordered + np.arange(len(ordered)) * GOLDEN_RATIO % 1) if discrete else quantiles)
-    modes = tuple(Mode(len(ordered[run]) / len(ordered), *_interval(ordered[run])) for run in runs)
-    kept = sum(_mass_between(prior_values, mode.low, mode.high) for mode in modes)
-    if discrete:  # its lowest and highest values are as good an answer as any
-        return Identification(1.0 if modes[0].low == modes[-1].high else max(0.0, 1 - kept / 0.9), "", False, modes)
+def parameters_of_each(draws: np.ndarray, prior: Prior) -> list[dict[str, Identification]]:
+    """For many posteriors at once, from an array (posteriors, draws, parameters)."""
+    ordered = np.sort(np.ascontiguousarray(draws.transpose(2, 0, 1)))
+    columns = [_identify(values, prior, name) for values, name in zip(ordered, prior, strict=True)]
+    return [dict(zip(prior, row, strict=True)) for row in zip(*columns, strict=True)]
 
-    edge, stuck = "", False
-    for side, from_bound in (("low", quantiles), ("high", 1 - quantiles[::-1])):
-        near, _, far = _interval(from_bound)
-        crowded = from_bound[int(EDGE_MASS * len(ordered))] < EDGE_BAND
-        if crowded and near <= EDGE_GAP * (far - near) + 2 / PRIOR_DRAWS:
-            edge, stuck = side, far < STUCK_BAND
-    return Identification(max(0.0, 1 - kept / 0.9), edge, stuck, modes)
+
+def _identify(ordered: np.ndarray, prior: Prior, name: str) -> list[Identification]:
+    """From one parameter's sorted draws, a row for each posterior."""
+    discrete = prior[name].discrete
+    quantiles = _prior_quantiles(ordered, prior, name)
+    known = []
+    for values, places, runs in zip(ordered, quantiles, split_modes(quantiles), strict=True):
+        modes = tuple(Mode((run.stop - run.start) / len(values), *_interval(values[run])) for run in runs)
+        kept = sum(high - low for low, _, high in (_interval(places[run]) for run in runs))
+        narrowed = 1.0 if discrete and modes[0].low == modes[-1].high else max(0.0, 1 - kept / 0.9)
+        # An integer's lowest and highest values are as good an answer as any.
+        edge, stuck = ("", False) if discrete else _edge(places)
+        known.append(Identification(narrowed, edge, stuck, modes))
+    return known
+
+
+def _prior_quantiles(ordered: np.ndarray, prior: Prior, name: str) -> np.ndarray:
+    """The share of the parameter's own prior that lies below each sorted value."""
+    marginal = prior[name]
+    quantiles = marginal.to_unit(ordered)
+    if isinstance(marginal, Integer):  # spread over its cell, since the gaps between integers are no valleys
+        within = np.arange(ordered.shape[1]) * GOLDEN_RATIO % 1 - 0.5
+        return np.sort(quantiles + within / marginal.count)
+    if isinstance(marginal, Share):  # each of k shares has a Beta(1, k) prior
+        return 1 - (1 - quantiles) ** sum(isinstance(one, Share) for one in prior.values())
+    return quantiles
+
+
+def _edge(quantiles: np.ndarray) -> tuple[str, bool]:
+    """The bound that these sorted quantiles press on, if any, and whether they are stuck on it."""
+    crowd = int(EDGE_MASS * len(quantiles))
+    low, _, high = _interval(quantiles)
+    reach = EDGE_GAP * (high - low) + 1e-4
+    if quantiles[crowd] < EDGE_BAND and low <= reach:
+        return "low", high < STUCK_BAND
+    if 1 - quantiles[-1 - crowd] < EDGE_BAND and 1 - high <= reach:
+        return "high", 1 - low < STUCK_BAND
+    return "", False
 
 
 def trade_offs(draws: np.ndarray, prior: Prior, known: dict[str, Identification]) -> list[TradeOff]:
     """Strongest first. `known` is what `parameters` says of these draws."""
     names = list(prior)
-    ranks = np.empty(draws.T.shape)
-    np.put_along_axis(ranks, draws.T.argsort(), np.arange(len(draws)), axis=1)
-    correlation = np.atleast_2d(np.corrcoef(ranks))
-    sample = _prior_sample(tuple(prior.items()))[0]
+    columns = np.ascontiguousarray(draws.T)
+    correlation = _rank_correlations(columns)
+    sample = _prior_sample(tuple(prior.items()))
     pairs = []
     for i, j in np.argwhere(np.triu(abs(correlation) > TRADE_OFF, 1)):
         first, second = names[i], names[j]
         best = TradeOff(first, second, correlation[i, j])
         # A combination must be clearly better known than either parameter alone.
         score_to_beat = max(NARROWED, 1 - 0.8 * (1 - max(known[first].narrowed, known[second].narrowed)))
-        for formula, combine in _forms(prior, first, second, draws[:, i], draws[:, j]).items():
-            low, median, high = _interval(np.sort(combine(draws[:, i], draws[:, j])))
+        for formula, combine in _forms(prior, first, second, columns[i], columns[j]).items():
+            low, median, high = _interval(np.sort(combine(columns[i], columns[j])))
             under_prior = combine(sample[i], sample[j])
-            narrowed = max(0.0, 1 - np.mean((low <= under_prior) & (under_prior <= high)) / 0.9)
+            narrowed = max(0.0, 1 - np.count_nonzero((low <= under_prior) & (under_prior <= high)) / PRIOR_DRAWS / 0.9)
             # A weighted sum seldom has a meaning, so it must clearly beat a product or a ratio.
             handicap = SIMPLICITY if best.combination and combine not in (np.multiply, _ratio) else 0
             if narrowed > score_to_beat + handicap:
@@ -114,6 +139,16 @@ def trade_offs(draws: np.ndarray, prior: Prior, known: dict[str, Identification]
                 score_to_beat = narrowed
         pairs.append(best)
     return sorted(pairs, key=lambda pair: -abs(pair.correlation))
+
+
+def _rank_correlations(columns: np.ndarray) -> np.ndarray:
+    """Spearman's, with ties in the order drawn."""
+    centred = np.arange(columns.shape[1]) - (columns.shape[1] - 1) / 2
+    ranks = np.empty(columns.shape)
+    for row, values in zip(ranks, columns, strict=True):
+        row[values.argsort()] = centred
+    ranks[np.ptp(columns, axis=1) == 0] = 0
+    return ranks @ ranks.T / max(centred @ centred, 1e-300)
 
 
 def _forms(prior: Prior, first: str, second: str, a: np.ndarray, b: np.ndarray) -> dict[str, Callable]:
@@ -136,25 +171,21 @@ def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def shifts(draws: np.ndarray, other: np.ndarray, prior: Prior) -> np.ndarray:
     """How far each parameter's median moves from `draws` to `other`, in posterior standard deviations."""
-    before = prior.to_normal(draws, seeding.generator(0, "within cells") if prior.discrete.any() else None)
-    medians = prior.to_normal(np.stack([np.median(draws, axis=0), np.median(other, axis=0)]))
+    rng = seeding.generator(0, "within cells") if prior.discrete.any() else None
+    spread = prior.to_normal(draws[:: max(1, len(draws) // SPREAD_DRAWS)], rng).std(axis=0)
+    medians = prior.to_normal(np.stack([np.sort(one.T)[:, len(one) // 2] for one in (draws, other)]))
     with np.errstate(divide="ignore", invalid="ignore"):
-        return (medians[1] - medians[0]) / before.std(axis=0)
+        return (medians[1] - medians[0]) / spread
 
 
 @lru_cache(maxsize=8)
-def _prior_sample(marginals: tuple[tuple[str, Marginal], ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Arrays (parameters, draws): as drawn, and with each parameter's values sorted."""
+def _prior_sample(marginals: tuple[tuple[str, Marginal], ...]) -> np.ndarray:
+    """An array (parameters, draws)."""
     unit = seeding.uniforms(0, "identifiability", PRIOR_DRAWS, len(marginals))
-    sample = np.ascontiguousarray(Prior(dict(marginals)).from_unit(unit).T)
-    return sample, np.sort(sample)
+    return np.ascontiguousarray(Prior(dict(marginals)).from_unit(unit).T)
 
 
 def _interval(ordered: np.ndarray) -> tuple[float, float, float]:
     """The 5%, 50% and 95% points of sorted values."""
     outer = len(ordered) // 20
     return float(ordered[outer]), float(ordered[len(ordered) // 2]), float(ordered[-1 - outer])
-
-
-def _mass_between(ordered: np.ndarray, low: float, high: float) -> float:
-    return float(ordered.searchsorted(high, "right") - ordered.searchsorted(low)) / len(ordered)

@@ -1,4 +1,4 @@
-"""The separate modes of one parameter's posterior."""
+"""The separate modes of one parameter's posterior, found as valleys in a smoothed histogram."""
 
 from itertools import pairwise
 
@@ -11,24 +11,39 @@ SIGNIFICANCE = 4.0  # standard errors by which the valley must lie below that mo
 LIGHTEST = 0.04  # a smaller share of the draws is no mode
 
 
-def split_modes(ordered: np.ndarray) -> list[slice]:
-    """The run of these sorted draws that belongs to each mode: one run where there is no clear valley."""
-    edges = np.linspace(ordered[0], ordered[-1], BINS + 1)
-    starts = np.searchsorted(ordered, edges[:-1])
-    counts = np.diff(starts, append=len(ordered))
-    density = np.convolve(np.pad(counts, 2, "symmetric"), SMOOTHING, "valid")
-    lower_peak = np.minimum(np.maximum.accumulate(density), np.maximum.accumulate(density[::-1])[::-1])
-    deep = density < VALLEY * lower_peak
-    if not deep.any():
-        return [slice(0, len(ordered))]
+def split_modes(ordered: np.ndarray) -> list[list[slice]]:
+    """For each row of sorted draws, the run of them that belongs to each mode: one where there is no clear valley."""
+    counts = _histograms(ordered)
+    mirrored = np.pad(counts, ((0, 0), (2, 2)), "symmetric")
+    density = np.lib.stride_tricks.sliding_window_view(mirrored, len(SMOOTHING), axis=1) @ SMOOTHING
+    peak_below = np.maximum.accumulate(density, axis=1)
+    peak_above = np.maximum.accumulate(density[:, ::-1], axis=1)[:, ::-1]
+    lower_peak = np.minimum(peak_below, peak_above)
 
     # Resampled draws repeat, and then count for less than their number.
-    repeats = len(ordered) / (1 + np.count_nonzero(np.diff(ordered)))
+    repeats = ordered.shape[1] / (1 + (ordered[:, 1:] != ordered[:, :-1]).sum(axis=1, keepdims=True))
     error = np.sqrt(repeats * (SMOOTHING**2).sum() * (lower_peak + density))
-    valleys = np.flatnonzero(deep & (lower_peak - density > SIGNIFICANCE * error))
+    in_a_valley = (density < VALLEY * lower_peak) & (lower_peak - density > SIGNIFICANCE * error)
+    runs = [[slice(0, ordered.shape[1])] for _ in ordered]
+    for row in np.flatnonzero(in_a_valley.any(axis=1)):
+        runs[row] = _cut(counts[row], density[row], np.flatnonzero(in_a_valley[row]))
+    return runs
+
+
+def _histograms(ordered: np.ndarray) -> np.ndarray:
+    """An array (rows, BINS), each over its own row's range."""
+    lowest = ordered[:, :1]
+    width = np.maximum(ordered[:, -1:] - lowest, 1e-300) * (1 + 1e-9)
+    bins = ((ordered - lowest) / width * BINS).astype(int) + BINS * np.arange(len(ordered))[:, None]
+    return np.bincount(bins.ravel(), minlength=BINS * len(ordered)).reshape(-1, BINS)
+
+
+def _cut(counts: np.ndarray, density: np.ndarray, valley_bins: np.ndarray) -> list[slice]:
+    total = int(counts.sum())
     cuts = [0]
-    for run in np.split(valleys, 1 + np.flatnonzero(np.diff(valleys) > 1)) if len(valleys) else ():
-        cut = int(starts[run[density[run].argmin()]])
-        if min(cut - cuts[-1], len(ordered) - cut) >= LIGHTEST * len(ordered):
-            cuts.append(cut)
-    return [slice(start, stop) for start, stop in pairwise([*cuts, len(ordered)])]
+    for valley in np.split(valley_bins, 1 + np.flatnonzero(np.diff(valley_bins) > 1)):
+        floor = valley[density[valley].argmin()]
+        below = int(counts[:floor].sum())
+        if min(below - cuts[-1], total - below) >= LIGHTEST * total:
+            cuts.append(below)
+    return [slice(start, stop) for start, stop in pairwise([*cuts, total])]

@@ -9,6 +9,7 @@ import pandas as pd
 
 from sbi_abm.diagnostics import identifiability
 from sbi_abm.diagnostics.bands import Bands, lever
+from sbi_abm.diagnostics.identifiability import Identification
 from sbi_abm.diagnostics.reach import SCALE, Reach
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.moments.pipeline import Moments
@@ -52,7 +53,8 @@ class Concluder:
         """`conclude`, from the data and the facts of the fit's fresh paths."""
         bands = None if predicted is None else Bands.of(predicted.reindex(columns=self.facts.names).to_numpy())
         observed = predictive.observed_facts(self.task, data).to_numpy()
-        return self.conclude(verdict, observed, used, draws, bands, raised)
+        known = {} if draws is None else identifiability.parameters(draws, self.task.prior)
+        return self.conclude(verdict, observed, used, draws, bands, known, raised)
 
     def conclude(
         self,
@@ -61,6 +63,7 @@ class Concluder:
         used: tuple[str, ...],
         draws: np.ndarray | None,
         bands: Bands | None,
+        known: dict[str, Identification],
         raised: Iterable[Finding],
     ) -> tuple[Verdict, tuple[Finding, ...]]:
         """The final verdict, which is never better than the first, and every finding.
@@ -71,6 +74,7 @@ class Concluder:
             used: The moments that the answer rests on.
             draws: The answer, if there is one.
             bands: Of `facts`, over fresh paths from the answer, if there are any.
+            known: What the draws say of each parameter.
             raised: What the method and the earlier checks found.
         """
         misses = np.full(len(observed), np.nan) if bands is None else bands.misses(observed)
@@ -80,7 +84,6 @@ class Concluder:
         verdict = replace(verdict, failed=tuple(dict.fromkeys([*verdict.failed, *missed])))
 
         prior = self.task.prior
-        known = {} if draws is None else identifiability.parameters(draws, prior)
         findings = [
             *self._missed_facts(verdict, observed, fitted, bands, misses),
             *identification.stuck_findings(known, prior),

@@ -39,7 +39,11 @@ def findings(draws: np.ndarray, prior: Prior, known: dict[str, Identification], 
             found.append(_modes(name, one))
         if one.edge and not one.stuck:
             text = f"{name} presses on the {one.edge} edge of its prior, so that end of its interval is the prior's."
-            found.append(Finding("edge", "note", text))
+            if one.status == "at the edge":  # it is the bound that makes the interval narrow
+                advice = f" Widen that prior ({prior[name]}) to see whether the data lie beyond it."
+                found.append(Finding("edge", "caution", text + advice, f"{name} presses on its bound"))
+            else:
+                found.append(Finding("edge", "note", text))
     pairs = identifiability.trade_offs(draws, prior, known)
     return found + [_trade_off(pair, calibrated) for pair in pairs[:MOST_TRADE_OFFS]]
 

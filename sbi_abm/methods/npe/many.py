@@ -107,9 +107,9 @@ def _row(fit: WindowFit, prior: Prior, comparable: bool, level: float) -> dict:
     findings = [finding.text for finding in fit.found]
     row: dict = {"verdict": fit.verdict.status, "failed": " ".join(fit.verdict.failed), "comparable": comparable}
     if fit.draws is not None:
-        quantiles = np.quantile(fit.draws, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0)
-        quantiles[:, prior.discrete] = quantiles[:, prior.discrete].round()
-        for name, (median, low, high) in zip(prior, quantiles.T, strict=True):
+        places = np.rint((len(fit.draws) - 1) * np.array([0.5, (1 - level) / 2, (1 + level) / 2])).astype(int)
+        quantiles = np.sort(fit.draws.T)[:, places]
+        for name, (median, low, high) in zip(prior, quantiles, strict=True):
             row |= {name: median, f"{name}_low": low, f"{name}_high": high}
         if not comparable:
             notes.append(INCOMPARABLE)

@@ -21,6 +21,8 @@ from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.observed import Data, check_served
 from sbi_abm.simulation.task import Task
 
+MANY_FITS_PATHS = 200  # that check each of many fits
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Sampler):
@@ -80,7 +82,7 @@ class Posterior(Sampler):
             step: Between windows: a count, or "week", "month", "quarter", "year" or a multiple such as "2 weeks".
             **options: `without`, `strict`, `seed`, `threads`, `client`, and the intervals' `level`.
         """
-        return many.fit_many(self, self._checking_paths, frame, window, step, **options)
+        return many.fit_many(self, min(self._checking_paths, MANY_FITS_PATHS), frame, window, step, **options)
 
     def to_sbi(self, length: int | None = None) -> Any:
         """An sbi `DirectPosterior` over theta given raw moments, for sbi's own diagnostics and plots."""

@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 import pandas as pd
 
+from sbi_abm.diagnostics import identifiability
 from sbi_abm.diagnostics.bands import Bands
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.methods import influence
@@ -21,6 +22,7 @@ from sbi_abm.simulation.runner import Runner
 
 DRAWS = 1000
 CALMER_DRAWS = 250  # without the largest day, where only the medians are needed
+CENTRE_DRAWS = 400  # enough to tell whether two posteriors are alike
 WINDOWS_TOGETHER = 256
 SAME_ANSWER = 0.5  # posterior standard deviations, within which two windows share their predictive paths
 UNDEFINED = Verdict("rejected", cause="The window is constant, or is not finite.")
@@ -67,22 +69,29 @@ class Rolling:
         lengths = np.full(len(windows), task.lengths[0])
         seed = seeding.mixed(self.seed, moments[0])
         draws = self.posterior.draw(moments, lengths, used, DRAWS, seed)
+        defined = np.isfinite(moments[:, self.wanted]).all(axis=1)
+        known = iter(identifiability.parameters_of_each(draws[defined], task.prior))
         if of_returns:
             calmer, days, moves = influence.without_largest_day(task, windows)
             others = self.posterior.draw(task.moments.compute(calmer), lengths, used, CALMER_DRAWS, seed)
 
         for row, verdict in enumerate(verdicts):
-            if not np.isfinite(moments[row, self.wanted]).all():
+            if not defined[row]:
                 yield WindowFit(UNDEFINED)
                 continue
-            answer, bands, raised = None, None, list(survey.findings)
+            answer = None
+            bands = None
+            identified = next(known)
+            raised = list(survey.findings)
             if verdict.status != "rejected":
                 answer = draws[row]
                 bands = checked.bands(answer, seeding.mixed(self.seed, moments[row, self.wanted]))
                 if of_returns:
                     raised += influence.describe(task.prior, answer, others[row], dates[row], days[row], moves[row])
             names = tuple(compress(task.moments.names, used[row]))
-            verdict, found = self._concluder.conclude(verdict, facts[row], names, answer, bands, raised)
+            verdict, found = self._concluder.conclude(
+                verdict, facts[row], names, answer, bands, {} if answer is None else identified, raised
+            )
             yield WindowFit(verdict, found, None if verdict.status == "rejected" else answer)
 
     @cached_property
@@ -103,7 +112,7 @@ class _Checked:
     def bands(self, draws: np.ndarray, seed: int) -> Bands | None:
         if not self.paths:
             return None
-        unit = self.runner.task.prior.to_unit(draws)
+        unit = self.runner.task.prior.to_unit(draws[:CENTRE_DRAWS])
         centre = unit.mean(axis=0)
         distances = (abs(self.centres - centre) / (unit.std(axis=0) + 1e-12)).max(axis=1)
         if len(distances) and distances.min() < SAME_ANSWER:
