@@ -104,6 +104,7 @@ def test_column_by_name_or_position(save):
     same(read_returns(save(pd.DataFrame({"a": A, "b": B}), header=False), 3), B)
     same(read_returns(save(pd.DataFrame({0: A, 1: B})), 1), B)
     assert_allclose(read_returns(save(pd.DataFrame(np.c_[B, A])), 1), R)
+    assert_allclose(read_returns(np.c_[A, B], 1), R)
     with pytest.raises(InputError, match="Did you mean 'Close'"):
         read_returns(save(bars(A)), "Clsoe")
     with pytest.raises(InputError, match=r"No column holds closing prices.*Open, High"):
@@ -115,7 +116,9 @@ def test_bars_are_known_by_their_behaviour(save):
     same(read_returns(save(bars(A).set_axis(["Avaus", "Ylin", "Alin", "Päätös", "Vaihto"], axis=1))))
     adjusted = bars(A)
     adjusted.insert(4, "Adj Close", A * np.where(np.arange(len(A)) < 60, 0.98, 1))
-    same(read_returns(save(adjusted, header=False)), adjusted["Adj Close"])
+    with pytest.raises(InputError, match="2 series: 5, 6"):
+        read_returns(save(adjusted, header=False))
+    same(read_returns(save(adjusted, header=False), 6), adjusted["Adj Close"])
 
 
 def test_four_assets_in_the_order_of_bars_are_not_bars(source):
@@ -298,7 +301,7 @@ def test_bad_cell_elsewhere_is_harmless(save):
 
 def test_duplicate_dates(save):
     same(read_returns(save(pd.concat([A[:60], A[50:]]))))
-    with pytest.raises(InputError, match="Rows 5 and 122 give different values for 2021-01-07"):
+    with pytest.raises(InputError, match=r"Row 122 \(2021-01-07\).*earlier row has another value"):
         read_returns(save(pd.concat([A, A[3:4] + 1])))
 
 
@@ -416,3 +419,18 @@ def test_real_prices_beside_their_returns(reference):
         assert_allclose(read_returns(path, column)[1:], read_returns(path), atol=1e-9)
     path = reference / "reference" / "bh_set1_obs.csv"
     assert read_returns(path, kind="raw").tolist() == np.loadtxt(path).tolist()
+
+
+def test_layouts_of_real_files(reference):
+    refused = {
+        "turkish_cp1254_mangled_dates.csv": "21.052021",
+        "netease_ex_rights.csv": "2021-04-19",
+        "alpha_vantage.json": "JSON",
+    }
+    for row in pd.read_csv(reference / "misread" / "expected.csv").dropna(subset="returns").itertuples():
+        if row.file in refused:
+            with pytest.raises(InputError, match=refused[row.file]):
+                read_returns(reference / "misread" / row.file)
+        else:
+            got = read_returns(reference / "misread" / row.file, "AAA" if "permno" in row.file else None)
+            assert_allclose([len(got), got.std(), got.iloc[0]], [row.returns, row.sd, row.first_return], atol=1e-6)

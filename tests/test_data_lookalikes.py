@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sbi_abm.data import read_assets, read_returns
-from sbi_abm.data.jumps import suspect_jumps
+from sbi_abm.data.evidence import suspect_jumps
 from sbi_abm.errors import InputError
 
 N = 300
@@ -197,7 +197,7 @@ def test_large_steps_are_not_dates():
 
 
 def test_dates_are_no_series():
-    with pytest.raises(InputError, match="holds the dates"):
+    with pytest.raises(InputError, match=r"column 'Date'.*not a number"):
         read_returns(dated({"Close": P}), "Date")
     with pytest.raises(InputError, match="not a number"):
         read_returns(dated({"Close": P, "Settled": DAYS}), "Settled")
@@ -221,7 +221,7 @@ def test_a_sheet_for_each_asset(tmp_path):
     assert "sheet 'BBB'" in right(path, column="bbb").attrs["read"]
     assert right(path, column="BBB Close").name == "BBB"
     assert list(read_assets(path)) == ["AAA", "BBB"]
-    with pytest.raises(InputError, match=r"Choose from: .*AAA, BBB"):
+    with pytest.raises(InputError, match=r"Choose from: AAA, .*BBB"):
         read_returns(path, "CCC")
 
 
@@ -240,9 +240,9 @@ def test_weekends_filled_forward():
 
 def test_uneven_rows_are_named():
     gap = DAYS[:100].append(DAYS[100:] + pd.Timedelta(weeks=52))
-    assert "long gap, from 1999-10-18 to 2000-10-17" in right(pd.Series(P, gap)).attrs["read"]
+    assert "gap of 365 days from 1999-10-18" in right(pd.Series(P, gap)).attrs["read"]
     mixed = pd.Series(P, MONTHS[:90].append(pd.bdate_range("1957-07", periods=N - 90)))
-    with pytest.raises(InputError, match=r"from monthly to daily near 1957.*--start"):
+    with pytest.raises(InputError, match=r"from monthly to daily.*--start"):
         read_returns(mixed)
     right(mixed, jumps="keep")
 

@@ -4,100 +4,75 @@ from collections import defaultdict
 
 import numpy as np
 
-from sbi_abm.data.agreement import matches
-from sbi_abm.data.bars import Bars
-from sbi_abm.data.headings import (
-    ADJUSTED_FIELDS,
-    PREFERENCE,
-    PRICED,
-    is_crsp_return,
-    names_adjusted_price,
-    parse_heading,
-)
+from sbi_abm.data.evidence import matches
+from sbi_abm.data.headings import ADJUSTED, CLOSES, PREFERENCE, PRICED, is_crsp_return, parse_heading
 from sbi_abm.data.kinds import RETURNS
 from sbi_abm.data.table import Table
 
-# How far a column's moves stray from the close's.
-SAME_BELOW = 0.1
-UNRELATED_ABOVE = 0.5
+
+def fields_of(table: Table, columns: list[int], bars: dict[str, int]) -> dict[int, str]:
+    """What the columns hold, going by their names, by the names around them, and by the values of bars."""
+    names = table.names
+    fields = {i: table.fields[i] for i in columns}
+    fields |= {i: "total return" for i in columns if names[i].lower() == "ret" and is_crsp_return(names[i], names)}
+    if bars and not set(fields.values()) & set(PRICED):
+        return fields | dict.fromkeys(bars.values(), "bar") | {bars["close"]: "close"}
+    # Among tickers, LOW and NAV are tickers too.
+    known = [names[i] for i in columns if fields[i]]
+    tickers = [i for i in columns if not fields[i] and names[i].isupper()]
+    if len(tickers) >= len(known) and all(name.isupper() and len(name) <= 4 and name != "PRC" for name in known):
+        return dict.fromkeys(columns, "")
+    return fields | dict.fromkeys(set(bars.values()) - {i for i in columns if fields[i]}, "bar")
 
 
-def best_columns(table: Table, columns: list[int], rows: np.ndarray, bars: Bars | None, kind: str | None) -> dict:
+def best_columns(table: Table, fields: dict[int, str], rows: np.ndarray, kind: str | None) -> dict[int, str]:
     """Each asset's column, with its name. Columns are compared on `rows`, which are one asset's, oldest first."""
-    fields = _fields(table, columns, rows, kind)
-    unknown = [i for i, field in fields.items() if not field]
+    # Where prices stand beside returns, `kind` says which are meant. CRSP's indices count only on their own.
+    returns = [i for i in fields if kind and "return" in fields[i] and (table.numbers(i, rows) < 0).any()]
+    if returns and kind in ("price", *RETURNS):
+        fields = {i: field for i, field in fields.items() if (i in returns) == (kind in RETURNS)}
+    if any(field in ("", *PREFERENCE[:-1]) for field in fields.values()):
+        fields = {i: field for i, field in fields.items() if field != "market"}
     filled = [i for i in fields if table.samples[i]]
+    unknown = [i for i in fields if not fields[i] and (i in filled or (table.names[i] and len(filled) != 1))]
     groups = defaultdict(list)
-    for i in filled if any(fields[i] in PREFERENCE for i in filled) or bars else fields:
+    for i in filled:
         if fields[i]:
-            groups[parse_heading(table.names[i]).asset].append(i)
+            groups[parse_heading(table.names[i]).asset if table.fields[i] else ""].append(i)
 
     def best(group: list[int]) -> list[int]:
         first = next((field for field in PREFERENCE if any(fields[i] == field for i in group)), None)
         return [i for i in group if fields[i] == first]
 
     def choose(group: list[int], outsiders: list[int]) -> list[int]:
-        closes = best([i for i in group if fields[i] in ("close", "last", "price")])
-        if not closes:
-            return best(group)
-        rivals = [i for i in group if fields[i] in ADJUSTED_FIELDS] + outsiders
-        verdicts = {i: _improves_on(table, i, closes[0], rows) for i in rivals if table.samples[i]}
-        better = [i for i, verdict in verdicts.items() if verdict == "yes"]
-        return best(better) or closes + [i for i, verdict in verdicts.items() if verdict == "perhaps"]
+        closes = best([i for i in group if fields[i] in CLOSES])
+        rivals = [i for i in group if fields[i] in ADJUSTED] + outsiders
+        verdicts = {i: _improves_on(table, i, closes[0], rows) if closes else "yes" for i in rivals}
+        better = [i for i in rivals if verdicts[i] == "yes"]
+        return best(better) or closes + [i for i in rivals if verdicts[i] == "perhaps"] or best(group)
 
     # A plain "Close" is the table's subject, and columns such as "SMA 20" are about it.
     if any(fields[i] in (*PRICED, "total return") for i in groups[""]):
-        lone = [group[0] for name, group in groups.items() if name and len(group) == 1]
-        chosen = choose(groups[""], [i for i in lone if fields[i] in ADJUSTED_FIELDS] + unknown)
-        return {i: parse_heading(table.names[i]).asset if len(chosen) == 1 else table.names[i] for i in chosen}
+        lone = [group[0] for name, group in groups.items() if name and len(group) == 1 and fields[group[0]] in ADJUSTED]
+        return dict.fromkeys(choose(groups[""], lone + unknown), "")
     assets = {i: name for name, group in groups.items() for i in choose(group, [])}
-    if any(len(groups[name]) > 1 and fields[i] != "return" for i, name in assets.items()):
-        return assets
-    if bars and kind not in RETURNS and all(fields[i] == "return" for i in assets):
-        after = [i for i in unknown if i == bars.columns[-1] + 1]  # where an adjusted close would stand
-        fits = {i: matches(table.numbers(bars.close, rows), table.numbers(i, rows))[0] for i in after}
-        return {next((i for i in after if fits[i].meaning == "price" and fits[i].error < 0.02), bars.close): ""}
-    assets |= {i: table.names[i] for i in unknown}
-    return {i: assets[i] for i in sorted(assets) if table.samples[i] or len(filled) != 1}
-
-
-def _fields(table: Table, columns: list[int], rows: np.ndarray, kind: str | None) -> dict[int, str]:
-    """The columns that come into question, and what their names say that they hold."""
-    names = table.names
-    fields = {i: parse_heading(names[i]).field for i in columns}
-    fields |= {i: "total return" for i in columns if names[i].lower() == "ret" and is_crsp_return(names[i], names)}
-    # Among tickers, LOW and NAV are tickers too.
-    known = [names[i] for i in columns if fields[i]]
-    tickers = [i for i in columns if not fields[i] and names[i].isupper()]
-    if len(tickers) >= len(known) and all(name.isupper() and len(name) <= 4 and name != "PRC" for name in known):
-        return dict.fromkeys(columns, "")
-    if any(table.samples[i] and field in ("", *PREFERENCE[:-1]) for i, field in fields.items()):
-        fields = {i: field for i, field in fields.items() if field != "market"}
-    # Where prices stand beside returns, `kind` says which are meant.
-    if kind in ("price", *RETURNS) and set(fields.values()) & set(PRICED):
-        others = [i for i, field in fields.items() if field in ("", "return", "total return")]
-        returns = [i for i in others if (table.numbers(i, rows) < 0).mean() > 0.1]
-        if returns:
-            return {i: field for i, field in fields.items() if (i in returns) == (kind in RETURNS)}
-    return fields
+    if not any(len(groups[name]) > 1 and fields[i] != "return" for i, name in assets.items()):
+        assets |= {i: table.names[i] for i in unknown}
+    return dict(sorted(assets.items()))
 
 
 def _improves_on(table: Table, rival: int, close: int, rows: np.ndarray) -> str:
     """Whether the rival is the close with dividends or splits put back: "yes", "perhaps" or "no"."""
     name = table.names[rival]
-    field, asset = parse_heading(name)
     covers = 2 * len(table.samples[rival]) > len(table.samples[close])
-    same_asset = asset == parse_heading(table.names[close]).asset
-    if (names_adjusted_price(name) and same_asset) or is_crsp_return(name, table.names):
+    adjusted_close = parse_heading(name) == ("adjusted", parse_heading(table.names[close]).asset)
+    if adjusted_close or is_crsp_return(name, table.names):
         return "yes" if covers else "perhaps"
     prices = table.numbers(close, rows)
     values = table.numbers(rival, rows)
-    match = matches(prices, values)[0]
-    if match.meaning == "price" and ("%" in name or (values <= 0).any()):  # a cumulative return is no index
-        return "no"
-    if field:
-        return "yes" if covers and match.error < SAME_BELOW else "perhaps" if match.error < UNRELATED_ABOVE else "no"
+    error, meaning, _ = matches(prices, values)[0]
+    if table.fields[rival] and not (meaning == "price" and "%" in name):  # a cumulative return is no index
+        return "yes" if covers and error < 0.1 else "perhaps" if error < 0.5 else "no"
     # Under an unknown name, it moves as the close does, and yet drifts away from it.
-    ratios = (values / np.where(prices > 0, prices, np.nan))[(prices > 0) & (values > 0)]
-    drifts = match.meaning == "price" and match.error < 0.02 and abs(ratios[-1] / ratios[0] - 1) > 0.005
-    return "perhaps" if drifts else "no"
+    ratios = values[values * prices > 0] / prices[values * prices > 0]
+    return "perhaps" if meaning == "price" and error < 0.02 and abs(ratios[-1] / ratios[0] - 1) > 0.005 else "no"

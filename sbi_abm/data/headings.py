@@ -9,26 +9,21 @@ from typing import NamedTuple
 FIELDS = {
     "other": "turnover|trades|dividends?|splits?|capital gains|market cap|openint|shrout|prev|previous|umsatz",
     "volume": "volumen?|vol|stucke|wolumen|hacim|成交量|出来高",
-    "bar": (
-        "open|opening|high|low|erster|eroffnung|hoch|tief|otwarcie|najwyzszy|najnizszy|ouverture|apertura|abertura"
-        "|maximo|minimo|massimo|开盘价?|最高价?|最低价?"
-    ),
+    "bar": "open|opening|high|low|erster|eroffnung|otwarcia|ouverture|apertura|abertura|开盘价?|最高价?|最低价?",
     "total return": "total ?returns?(?: ?index)?|tot return index(?: gross dvds)?|dlyret|mthret",
     "market": "[ve]wret[dx]|sprtrn",  # the indices that CRSP puts beside a stock
     "return": "(?:(?:log|simple|daily|pct) ?)?(?:returns?|ret)|(?:dly|mth)?retx|(?:pct )?change|chg|rendite",
-    "close": (
-        "close last|close|closing|schlusskurs|schluss|zamkniecie|cloture|cierre|chiusura|fechamento|slotkoers"
-        "|收盘价?|終値|종가"
-    ),
+    "close": "close last|close|closing|schluss(?:kurs)?|zamkniecie|cloture|cierre|chiusura|fechamento|收盘价?|終値",
     "last": "px last|last|settle|settlement|zuletzt|letzter|dernier|ultimo|ostatnio",
     "price": "prices?|prc|dlyprc|mthprc|prccd|nav|kurs|preis|prix|cours|precio|preco|prezzo",
 }
 PREFERENCE = ("adjusted", "total return", "close", "last", "price", "return", "market")
-PRICED = ("adjusted", "close", "last", "price")
-ADJUSTED_FIELDS = ("adjusted", "total return")
+CLOSES = ("close", "last", "price")
+PRICED = ("adjusted", *CLOSES)
+ADJUSTED = ("adjusted", "total return")
 # The word with what it is adjusted for, also run together with a price, and not where it is denied.
 _CAUSES = r"(?:(?:splits?|dividends?|divs?|and) +)*"
-ADJUSTED = (
+SAYS_ADJUSTED = (
     rf"(?<!\bnot )(?<!\bnon )(?<!\bun )(?:\b{_CAUSES}|(?<=close)|(?<=price))"
     rf"(?:adj(?:usted)?|ajust(?:ado|e)|bereinigte?r?)(?: +for +{_CAUSES}\w+|\b|(?=close|price|prc|open|high|low|vol))"
 )
@@ -36,6 +31,8 @@ DATE = (
     r"(?:\w+ )?(?:date|datetime|timestamp)(?: \w+)?|(?:open |local |gmt )?time(?: utc| period)?"
     r"|dates|datum|data|fecha|tarih|datadate|(?:dly|mth)?caldt|unix|epoch|dtyyyymmdd|yyyymm(?:dd)?|日期|日付"
 )
+STEP = "t|(?i:step|tick|period|day|week|month|quarter|index|obs|iteration)"  # T is a ticker
+IDENTIFIERS = ("permno", "gvkey", "isin", "ticker", "symbol", "tic", "ric", "cusip", "ts code", "asset")
 PUNCTUATION = " ._-:/*%<>()[]'\","
 
 
@@ -58,9 +55,9 @@ def words(name: str) -> str:
 def parse_heading(name: str) -> Heading:
     name = re.sub(r"(?<=[a-z])(?=Close|Open|High|Low|Price|Return|Volume)|\s+", " ", name)
     folded = _fold(name)
-    if match := re.search(ADJUSTED, folded):
+    if match := re.search(SAYS_ADJUSTED, folded):
         field, asset = parse_heading(f"{name[: match.start()]} {name[match.end() :]}".strip())
-        return Heading("adjusted" if field in ("", *PRICED) else field, asset.strip(PUNCTUATION))
+        return Heading("adjusted" if field in ("", *PRICED) else field, asset.strip(PUNCTUATION) or name * (not field))
     for field, pattern in FIELDS.items():
         if match := re.search(rf"\b(?:{pattern.replace(' ', ' +').replace(' +?', ' *')})(?: +price)?\b", folded):
             rest = name[: match.start()] + name[match.end() :]
@@ -78,24 +75,13 @@ def is_crsp_return(name: str, names: list[str]) -> bool:
     return bool(re.fullmatch(f"(?:dly|mth)retx?|retx|{FIELDS['market']}", words(name)))
 
 
-def names_adjusted_price(name: str) -> bool:
-    """Whether the name says both "adjusted" and "price": a bare "Adj" may be a factor."""
-    rest, adjusted = re.subn(ADJUSTED, " ", words(name))
-    return bool(adjusted) and parse_heading(rest).field in PRICED
-
-
 def names_logs(name: str) -> bool:
     """Whether the name has "log" or "ln" as a word or a prefix: lnP and logret do, and LOGI and "VOD LN" do not."""
     spaced = words(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=\w )LN\b", " ", name))
-    rests = re.findall(r"\b(?:log|ln)(?:10)?(\w*)", spaced)
-    return any(rest in ("", "p", "px", "r") or parse_heading(rest).field for rest in rests)
-
-
-def names_dates(name: str) -> bool:
-    return bool(re.fullmatch(DATE, words(name)))
+    return bool(re.search(r"\b(?:log|ln)(?:10)?(?:p|px|r|ret|returns?|close|prices?)?\b", spaced))
 
 
 def is_known(name: str) -> bool:
     """Whether the name is one that headers hold, with nothing around it: a title may speak of prices too."""
     field, rest = parse_heading(name)
-    return names_dates(name) or bool(field and not rest)
+    return bool(re.fullmatch(DATE, words(name)) or (field and not rest))

@@ -20,49 +20,38 @@ PERCENT_ABOVE = 6
 VOLUME_SPAN = 250  # rows
 
 
-def _ask(problem: str, *kinds: str) -> InputError:
-    return InputError(f"{problem} Give kind= (kinds= in read_series; --kind): {', '.join(kinds or KINDS)}.")
-
-
-def _roughness(values: np.ndarray) -> float:
-    """The usual step over the usual spread: about 1.4 for returns, and near 0 for a level that wanders."""
-    values = values[values != 0][:100_000]
-    spread = np.median(np.abs(values - np.median(values))) if len(values) >= 50 else 0
-    return float(np.median(np.abs(np.diff(values))) / spread) if spread else np.nan
+def _ask(name: str, problem: str, *kinds: str) -> InputError:
+    return InputError(f"{name or 'It'} {problem}. Give kind= or kinds= (--kind): {', '.join(kinds or KINDS)}.")
 
 
 def infer_kind(series: pd.Series, name: str, title: str, percent_signs: bool) -> str:
     """The kind of a column, from its values oldest first, its name, and the title above its table."""
-    values = series.to_numpy()
     field = parse_heading(name).field
-    priced = field in PRICED
-    negative = (values < 0).sum() / max(np.count_nonzero(values), 1)
-    returns = (negative > 0.2 and not (priced and len(values) < 20)) or (negative > 0 and field.endswith("return"))
-    rough = _roughness(values)
-    if names_logs(name) and (rough < 0.5 or (priced and not returns)):
-        raise _ask("The name and the values suggest logs of prices; log-price takes natural logs.", *PRICES, "raw")
-    if returns and rough < 0.5:
-        raise _ask("The values wander like a level, but are often negative, so they are neither prices nor returns.")
-    if returns:
+    values = series[series != 0].iloc[:100_000]
+    # The usual step over the usual spread is about 1.4 for returns, and near 0 for a level that wanders.
+    spread = (values - values.median()).abs().median()
+    roughness = values.diff().abs().median() / spread if len(values) >= 50 and spread else np.nan
+    negative = (values < 0).mean() > (0 if field.endswith("return") else 0.2)
+    if negative and not roughness < 0.5 and not (field in PRICED and len(values) < 20):
         return _kind_of_returns(series, name, title, percent_signs)
-    if percent_signs or names_logs(name) or (field == "return" and "index" not in words(name)):
-        raise _ask("The name suggests returns, but the values are mostly positive.")
-    if rough > 1 and (not priced or (abs(np.median(values) - 1) < 0.01 and values.std() > 0.003)):
-        raise _ask("The values are mostly positive, but do not wander as prices do. From gross returns, subtract 1.")
+    named_otherwise = percent_signs or names_logs(name) or (field == "return" and "index" not in words(name))
+    gross_returns = abs(values.median() - 1) < 0.01 and values.std() > 0.003
+    if negative or named_otherwise or (roughness > 1 and (field not in PRICED or gross_returns)):
+        raise _ask(name, "by its name and values is neither plainly prices nor plainly returns")
     return "price"
 
 
 def _kind_of_returns(series: pd.Series, name: str, title: str, percent_signs: bool) -> str:
+    field = parse_heading(name).field
+    dated = series.index.dtype.kind == "M"
     days = spacing(series.index)
     yearly = series.std() * np.sqrt((252 if days <= 4 else 365) / days)
     percent = percent_signs or "%" in name or "percent" in words(name)
     if series.std() > 50 or (not percent and re.fullmatch(r"(?:price |net )?(?:change|chg|diff\w*)", words(name))):
-        raise _ask("The values may be differences of prices, which make no returns.")
+        raise _ask(name, "may hold differences of prices, which make no returns")
     if not percent and DECIMAL_BELOW < yearly < PERCENT_ABOVE:
-        raise _ask(f"These returns, with a standard deviation of {series.std():.2g}, may be in percent or not.")
+        raise _ask(name, f"has a standard deviation of {series.std():.2g}, and may be in percent or not", *RETURNS)
     unit = "-percent" if percent or yearly >= PERCENT_ABOVE else ""
-    field = parse_heading(name).field
-    dated = series.index.dtype.kind == "M"
     if names_logs(name) or re.search(r"\blog\w* returns?\b", words(title)):
         return "log-return" + unit
     published = dated and re.search(r"\breturns?\b", words(title))  # data libraries publish simple returns
@@ -71,9 +60,7 @@ def _kind_of_returns(series: pd.Series, name: str, title: str, percent_signs: bo
     # As this package simulates returns, or reads them: under an asset's name, with every digit.
     if unit and (not dated or (not field and (series != series.round(6)).any())):
         return "log-return-percent"
-    raise _ask(
-        "These are returns, but nothing says whether log or simple.", "log-return" + unit, "simple-return" + unit
-    )
+    raise _ask(name, "holds returns, but nothing says of which sort", "log-return" + unit, "simple-return" + unit)
 
 
 def to_returns(values: np.ndarray, kind: str) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 import csv
 import re
-from itertools import chain
 from statistics import mode
 
 import numpy as np
@@ -12,8 +11,8 @@ import pyarrow.csv
 
 from sbi_abm.data.dates import is_date
 from sbi_abm.data.headings import is_known, parse_heading
-from sbi_abm.data.numbers import is_missing, is_number, resembles_number, usual_mark
-from sbi_abm.data.table import TEXT, Table, check_size
+from sbi_abm.data.numbers import MISSING, is_number, resembles_number
+from sbi_abm.data.table import Table, check_size
 from sbi_abm.errors import InputError
 
 HEAD = 500  # lines in which the table must begin
@@ -23,50 +22,30 @@ Rows = list[list[str]]
 def split_text(text: str, separator: str | None = None) -> Table:
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     check_size(text.count("\n") - 1)
-    separator = separator or _separator(_head(text))
-    for pattern, replacement in _repairs(separator).items():
-        if re.search(pattern, text[:20_000]):
-            text = re.sub(pattern, replacement, text)
-    separator = separator.replace(" ", "\t")
-    lines = _head(text)
+    separator = separator or _separator(text[: 1 << 22].split("\n")[:HEAD])
+    # Arrow sees no quote behind a space, and nobody quotes the comma in May 21, 2021.
+    repairs = {f'([{separator}]) +"': r'\1"', r"([A-Za-z]{3}\.? \d\d?), ?(?=\d{4},)": r"\1 "}
+    if separator == " ":  # columns lined up by spaces, where a time of day stays with its date
+        repairs = {r"(?m)^[# ]+| +$": "", r" +(?! |\d\d?:\d\d)": "\t"}
+        separator = "\t"
+    for pattern, replacement in repairs.items():
+        text = re.sub(pattern, replacement, text) if re.search(pattern, text[:20_000]) else text
+    lines = text[: 1 << 22].split("\n")[:HEAD]
     rows = [_fields(line, separator) for line in lines]
-    body = _later_half([row for row in rows if any(map(_is_value, row))])
+    body = [row for row in rows if any(map(_is_value, row))]
     if not body:
-        found = next((f"begins {line[:60]!r}" for line in lines if line.strip()), "is empty")
-        raise InputError(f"Expected rows of prices or returns, but found no numbers. The file {found}.")
+        raise InputError(f"It holds no numbers, and {f'begins {text[:60]!r}' if text.strip() else 'is empty'}.")
+    body = body[len(body) // 2 :]  # surely below any title
     width = mode(map(len, body))
     check_size(0, width)
     body = [row for row in body if len(row) == width][:50]
     top, start, names = _header([row + [""] * (width - len(row)) for row in rows], body)
     if any(names) and (len(rows[top]) < max(map(_used, body)) or _used(names) > width):
-        raise InputError(
-            f"The header in row {top + 1} has {len(rows[top])} names, but the rows have {width} cells. "
-            "Give each column one name, and put quotes around any cell that holds the separator."
-        )
+        raise InputError(f"Row {top + 1} has {len(rows[top])} names, but the rows have {width} cells. Name each once.")
     cells = _cells(text.split("\n", start)[-1], separator, width, first_row=start + 1)
-    notes: tuple[str, ...] = ()
-    if second := _second_table(cells, rows[top] if any(names) else []):
-        notes = (f"left out a second table from row {second} on",)
-        cells = cells.loc[: second - 1]
-    return Table(cells, names[:width], " ".join(lines[:top]), usual_mark(chain(*rows[start:][:50]), separator), notes)
-
-
-def _repairs(separator: str) -> dict[str, str]:
-    """What to rewrite before the rows can be split."""
-    if separator == " ":  # columns lined up by spaces, where a time of day stays with its date
-        return {r"(?m)^[# ]+| +$": "", r" +(?! |\d\d?:\d\d)": "\t"}
-    quote_after_space = re.escape(separator) + ' +"'
-    comma_in_date = r"(?<=[A-Za-z]{3})(\.? \d\d?), ?(?=\d{4}\b)"  # May 21, 2021
-    return {quote_after_space: separator + '"', comma_in_date: r"\1 "}
-
-
-def _head(text: str) -> list[str]:
-    return text[: 1 << 22].split("\n", HEAD)[:HEAD]
-
-
-def _later_half(rows: list) -> list:
-    """The rows that are surely below any title."""
-    return rows[len(rows) // 2 :]
+    second = _second_table(cells, rows[top][:width] if any(names) else [])
+    notes = (f"left out a second table from row {second} on",) if second else ()
+    return Table(cells.loc[: second - 1] if second else cells, names[:width], " ".join(lines[:top]), separator, notes)
 
 
 def _fields(line: str, separator: str) -> list[str]:
@@ -82,13 +61,14 @@ def _is_value(cell: str) -> bool:
     return is_number(cell) or is_date(cell)
 
 
-def _is_word(cell: str) -> bool:
-    return not (is_missing(cell) or _is_value(cell))
+def _words(cells: list[str]) -> int:
+    return sum(not (MISSING.fullmatch(cell) or _is_value(cell)) for cell in cells)
 
 
 def _separator(lines: list[str]) -> str:
     """The first that splits most lines of data. A comma comes late, because numbers and dates hold commas too."""
-    body = _later_half([line.strip(" ") for line in lines if re.search(r"\d", line)])
+    body = [line.strip(" ") for line in lines if re.search(r"\d", line)]
+    body = body[len(body) // 2 :]
     if all(map(is_number, body)) and not re.fullmatch(r"\D*,\D*", lines[0]):
         # 101,25 is one number, unless what stands before the commas counts the rows.
         steps = np.sign(np.diff([int(match[1]) for line in body if (match := re.match(r"(\d+)[, ]", line))]))
@@ -106,29 +86,25 @@ def _header(rows: Rows, body: Rows) -> tuple[int, int, list[str]]:
     def is_data(row: list[str]) -> bool:
         cells = [row[i] for i in values]
         enough = sum(map(_is_value, cells)) >= min(2, len(values))
-        return enough and all(is_date(row[i]) for i in dates) and 2 * sum(map(_is_word, cells)) < max(len(cells), 1)
-
-    def is_bad_data(row: list[str]) -> bool:
-        """A first row with a bad date or number must be reported, and not skipped."""
-        return row[0] != "Ticker" and any(map(is_number if dates else resembles_number, row))
+        return enough and all(is_date(row[i]) for i in dates) and 2 * _words(cells) < max(len(cells), 1)
 
     def is_header(row: list[str]) -> bool:
         named = [i for i in values if i not in dates and row[i] and not is_number(row[i])]
         wide = 2 * len(named) >= max(len(values) - 1, 1) or any(map(is_known, row))
-        return wide and any(map(_is_word, row)) and not any(is_date(row[i]) for i in dates)
+        return wide and _words(row) > 0 and not any(is_date(row[i]) for i in dates)
 
     first = next((i for i, row in enumerate(rows) if is_data(row)), 0)
     above = [i for i in range(first) if is_header(rows[i])]
-    if not above:
-        numbers = [cell for cell in rows[first] if cell]
-        # pandas heads columns that have no names with 0, 1, ...
-        numbered = numbers == list(map(str, range(len(numbers)))) and all("." in cell for cell in columns[-1] if cell)
-        return first, first + numbered, rows[first] if numbered and len(numbers) > 1 else [""] * len(columns)
+    if not above:  # pandas heads columns that have no names with 0, 1, ...
+        cells = [cell for cell in rows[first] if cell]
+        numbered = cells == list(map(str, range(len(cells)))) and all("." in cell for cell in columns[-1] if cell)
+        return first, first + numbered, rows[first] if numbered and len(cells) > 1 else [""] * len(columns)
     # Rows of tickers or units may follow the names, and a title may come just before them.
     block = [i for i in above if all(any(row) for row in rows[i : above[-1]])]
-    top = max(block, key=lambda i: (sum(map(is_known, rows[i])), sum(map(_is_word, rows[i][: len(columns)])), i))
+    top = max(block, key=lambda i: (sum(map(is_known, rows[i])), _words(rows[i][: len(columns)]), i))
     start = next((i for i in range(top + 1, first) if _is_value(rows[i][(dates or values)[0]])), first)
-    start -= start > top + 1 and is_bad_data(rows[start - 1])
+    if start > top + 1 and any(map(is_number if dates else resembles_number, rows[start - 1])):
+        start -= rows[start - 1][0] != "Ticker"  # a first row with a bad date or number, which must be reported
     others = [rows[i] for i in range(max(top - 1, 0), start) if i != top]
     return top, start, _with_tickers([name.lstrip("# ") for name in rows[top]], others)
 
@@ -161,31 +137,28 @@ def _cells(text: str, separator: str, width: int, first_row: int) -> pd.DataFram
         pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=False, invalid_row_handler=set_aside),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string())),
     )
-    cells = table.combine_chunks().to_pandas(types_mapper=lambda _: TEXT).set_axis(range(width), axis=1)
+    cells = table.combine_chunks().to_pandas().set_axis(range(width), axis=1)
     cells.index = pd.RangeIndex(first_row, first_row + len(cells) + len(ragged)).difference(list(ragged))
     # A row may leave out cells that are often empty. With any other count, its values may be in the wrong columns.
     needed = np.flatnonzero((cells.iloc[:HEAD] != "").mean() > 0.95).max(initial=-1) + 1
     for number, row in ragged.items():
         if not needed <= _used(row) <= width and _is_value(row[0]) and any(map(is_number, row[1:])):
-            raise InputError(
-                f"Row {number} has {_used(row)} cells, but the others have {width}. "
-                "Mend or delete it, and put quotes around any number that holds the separator."
-            )
+            raise InputError(f"Row {number} has {_used(row)} cells, but the others have {width}. Mend or delete it.")
     if ragged:
         mended = [(row + [""] * width)[:width] for row in ragged.values()]
-        cells = pd.concat([cells, pd.DataFrame(mended, index=list(ragged), dtype=TEXT)]).sort_index()
+        cells = pd.concat([cells, pd.DataFrame(mended, index=list(ragged))]).sort_index()
     if len(cells) < data.count(b"\n"):  # a note may span lines, but a stray quote swallows rows
-        swallowed = cells.apply(lambda column: column.str.contains(r"\n\W*\d")).any(axis=1)
-        if swallowed.any():
-            raise InputError(f"A quote in row {swallowed.idxmax()} is not closed on its line. Close it, or remove it.")
+        swallows = cells.apply(lambda column: column.str.contains(r"\n\W*\d")).any(axis=1)
+        if swallows.any():
+            raise InputError(f"A quote in row {swallows.idxmax()} is not closed on its line. Close it, or remove it.")
     return cells
 
 
 def _second_table(cells: pd.DataFrame, header: list[str]) -> int | None:
     """The row of a title above a header that comes again. With no title, the header continues the first table."""
-    last = min(_used(header), cells.shape[1]) - 1
+    last = _used(header) - 1
     for i in np.flatnonzero(cells[last].str.strip() == header[last]) if last > 0 else ():
         title = [cell.strip() for cell in cells.iloc[i - 1]]
-        if i > 1 and _used(title) == 1 and _is_word(title[0]):
+        if i > 1 and _used(title) == _words(title) == 1:
             return cells.index[i - 1]
     return None

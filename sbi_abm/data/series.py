@@ -1,211 +1,205 @@
 """One asset's cells -> its series: select the period, put it in order, bridge the gaps, and say what was done."""
 
 import re
-from dataclasses import dataclass
+from datetime import date
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 
 from sbi_abm.data import kinds, pace
-from sbi_abm.data.agreement import COMPARED, kind_beside
 from sbi_abm.data.assets import Asset
-from sbi_abm.data.headings import ADJUSTED_FIELDS, PRICED, is_crsp_return, parse_heading, words
-from sbi_abm.data.jumps import EXPOSED, exposed_jumps, suspect_jumps
+from sbi_abm.data.evidence import COMPARED, EXPOSED, exposed_jumps, matches, suspect_jumps
+from sbi_abm.data.headings import ADJUSTED, PRICED, is_crsp_return
 from sbi_abm.data.numbers import parse_numbers, resembles_number
-from sbi_abm.data.options import Options
 from sbi_abm.data.pace import show
-from sbi_abm.errors import InputError
+from sbi_abm.errors import InputError, unknown
 
 MISSING_CODES = (-99.99, -999, -9999)
 CRSP_CODES = (-44, -55, -66, -77, -88, -99)
-CRSP_PRICES = ("prc", "altprc", "dlyprc", "mthprc")  # negated where they are the midpoint of bid and ask
-IDLE_ROWS = 20  # more zeros in a row than this are volume that was not recorded
+CHOICES = {"kind": kinds.KINDS, "jumps": ("keep", "drop"), "decimal": (".", ",")}
+STRETCH = 21  # rows over which a spacing must hold to be a frequency, and not a holiday
+IDLE_ROWS = 20  # so many zeros in a row are volume that was not recorded
+OTHER_PERIOD = "choose a period with start= and end= (--start, --end)"
 
 
-@dataclass
+class Options(TypedDict, total=False):
+    start: str | int | date | None  # the first date to use, such as "2020-01-31" or "2020"
+    end: str | int | date | None  # the last
+    dayfirst: bool | None  # whether 01/02/2020 is in February, where the dates do not settle it
+    decimal: str | None  # "." or ",", where the numbers do not settle it
+    jumps: str | None  # "keep" or "drop" a suspected split or slip of units, which is otherwise an error
+    encoding: str | None  # of a text with no byte-order mark, if it is not UTF-8
+
+
 class Reading:
-    """A column on its way to a series."""
+    """A column on its way to a series. `rows` holds the `value` and the `row` of each time or step still in play."""
 
-    asset: Asset
-    rows: pd.DataFrame  # the `value` and `row` of each time still in play; without dates, of each step
-    notes: list[str]
-    kind: str = ""
-    empty: pd.Series = None  # the row of each time that has no value
-
-    @property
-    def dated(self) -> bool:
-        return self.rows.index.dtype.kind == "M"
+    def __init__(self, asset: Asset, kind: str | None, options: Options) -> None:
+        for name, value in {"kind": kind, **options}.items():
+            if name not in ("kind", *Options.__annotations__):
+                raise unknown("option", name, Options.__annotations__)
+            if name in CHOICES and value not in (None, *CHOICES[name]):
+                raise unknown(name, value, CHOICES[name])
+        self.asset = asset
+        self.table = asset.table
+        self.name = asset.table.names[asset.column]
+        self.notes = list(asset.table.notes)
+        self.dated = asset.when.dtype.kind == "M"
+        self.rows = self._parse(kind, options.get("decimal") or self.table.decimal(asset.column))
+        self._drop_other_lines()
+        if options.get("start") or options.get("end"):
+            self._select(options.get("start"), options.get("end"))
+        self.refuse(self.rows.row[np.isinf(self.values)], "which is not a number. Correct the cell, or empty it.")
+        self._put_in_order()
+        self.inferred = kind is None
+        self.kind = self._settle_kind(kind)
+        if self.kind == "volume":
+            self._to_relative_volume()
+        elif self.kind != "raw":
+            self._to_returns(options.get("jumps"))
 
     @property
     def values(self) -> np.ndarray:
         return self.rows.value.to_numpy()
 
-    def drop(self, mask: np.ndarray, what: str = "") -> None:
-        if mask.any():
-            self.notes += [f"dropped {_count(mask, what)}"] if what else []
-            self.rows = self.rows[~mask]
+    def _cell(self, row: int) -> str:
+        return str(self.table.cells.at[row, self.asset.column]).strip()
 
-    def refuse(self, mask: np.ndarray, problem: str) -> None:
-        """Raise for the first of the masked rows, if there are any."""
-        if mask.any():
-            row = self.rows.row[mask]
-            date = f" ({show(row.index[0])})" if self.dated else ""
-            cell = str(self.asset.table.cells.at[row.iloc[0], self.asset.column]).strip()
-            others = f" (the first of {len(row):,})" if len(row) > 1 else ""
-            raise InputError(f"Row {row.iloc[0]}{date} holds {cell[:60]!r}{others}, {problem}")
+    def _drop(self, mask: np.ndarray, what: str = "") -> None:
+        if what and (count := mask.sum()):
+            self.notes.append(f"dropped {count:,} {what.replace('(s)', 's' if count > 1 else '')}")
+        self.rows = self.rows[~mask]
 
+    def refuse(self, rows: pd.Series, problem: str) -> None:
+        """Raise for the first of the rows, if there are any."""
+        if len(rows):
+            row = f"Row {rows.iloc[0]} ({show(rows.index[0])})" if self.dated else f"Row {rows.iloc[0]}"
+            others = f" (the first of {len(rows):,})" if len(rows) > 1 else ""
+            raise InputError(f"{row} holds {self._cell(rows.iloc[0])[:60]!r} for {self.asset.place}{others}, {problem}")
 
-def extract(asset: Asset, kind: str | None, options: Options) -> Reading:
-    """The asset's series, of the given kind or of the one that it appears to be."""
-    table = asset.table
-    name = table.names[asset.column]
-    if asset.timeline and asset.column in asset.timeline.columns and kind != "raw":
-        raise InputError("It holds the dates. Give column= (--column) the prices or returns, or leave it out.")
-    cells = table.cells[asset.column].iloc[asset.rows]
-    crsp = is_crsp_return(name, table.names)
-    values = parse_numbers(cells.replace(list("ABCDE"), "") if crsp else cells, options.decimal, table.decimal)
-    if kind != "raw":
-        values[np.isin(values, MISSING_CODES + CRSP_CODES * crsp)] = np.nan
-        values = np.abs(values) if words(name) in CRSP_PRICES else values
-    when = asset.timeline.when[asset.rows] if asset.timeline else np.arange(len(cells))
-    reading = Reading(asset, pd.DataFrame({"value": values, "row": cells.index}, when), list(table.notes))
+    def _parse(self, kind: str | None, decimal: str) -> pd.DataFrame:
+        cells = self.table.cells[self.asset.column].loc[self.asset.when.index]
+        mark = "[.,]" if self.table.separator == ";" else ","
+        if not decimal and len(unclear := cells[cells.astype("str").str.contains(rf"\d{mark}\d{{3}}")]):
+            raise InputError(f"{unclear.iloc[0]!r} in row {unclear.index[0]} is ambiguous. Give decimal= (--decimal).")
+        crsp = is_crsp_return(self.name, self.table.names)
+        values = parse_numbers(cells.replace(list("ABCDE"), "") if crsp else cells, decimal or ".")
+        if kind != "raw":
+            values[np.isin(values, MISSING_CODES + CRSP_CODES if crsp else MISSING_CODES)] = np.nan
+            if re.fullmatch("(?i)(?:alt|dly|mth)?prc", self.name):  # CRSP negates the midpoint of bid and ask
+                values = np.abs(values)
+        return pd.DataFrame({"value": values, "row": cells.index}, self.asset.when.to_numpy())
 
-    _drop_other_lines(reading, cells)
-    reading.rows = options.select(reading.rows)
-    reading.refuse(np.isinf(reading.values), "which is not a number. Correct the cell, or empty it.")
-    _put_in_order(reading)
-    signs = str(cells[reading.rows.row.iloc[0]]).strip().endswith("%")
-    reading.kind = kind or _kind_from_context(reading, crsp and not signs) or ""
-    reading.kind = reading.kind or kinds.infer_kind(reading.rows.value, name, table.title, signs)
-    if signs and reading.kind.endswith("return"):
-        reading.kind += "-percent"  # 1.5% is 0.015, however it is asked for
-    if reading.kind == "volume":
-        _to_relative_volume(reading)
-    elif reading.kind != "raw":
-        _to_returns(reading, options.jumps)
-    return reading
+    def _drop_other_lines(self) -> None:
+        """Blank lines, repeated headers and footers go. A value whose date cannot be read is an error."""
+        valued = np.isfinite(self.values)
+        if self.asset.dates is None:
+            other = valued[::-1].cumsum()[::-1] == 0
+            other[other] = [not resembles_number(self._cell(row)) for row in self.rows.row[other]]
+            above = self.rows.value[valued].iloc[:-1]
+            if above.nunique() > 20 and np.isclose(self.values[valued][-1], above.agg(["mean", "sum"]), 1e-6, 0).any():
+                self.refuse(self.rows.row[valued].tail(1), "the mean or sum of those above. Delete it.")
+        else:
+            other = self.rows.index.isna()
+            last = self.rows.row[~other].max()
+            for row in self.rows.row[other & valued]:
+                label = str(self.table.cells.at[row, self.asset.dates]).strip()
+                if not (row > last and re.match(r"(?i)total|average|mean|\D*$", label)):
+                    raise InputError(f"Row {row} has a value, but {label[:60]!r} is not a date like 2020-01-31.")
+        blank = other & np.isnan(self.values)
+        self._drop(blank)
+        self._drop(other[~blank], "line(s) of text or totals")
 
+    def _select(self, start: object, end: object) -> None:
+        if not self.dated:
+            raise InputError("start= and end= (--start, --end) select by date, but there are no dates.")
+        bounds = [re.sub(r" 00:00:00|[-+]\d\d:\d\d$", "", str(bound)) if bound else None for bound in (start, end)]
+        # 01/02/2020 is ambiguous. pandas takes "2020" for all of that year.
+        for bound in filter(None, bounds):
+            if not re.match(r"\d{4}|.*[A-Za-z]{3}", bound) or pd.isna(pd.to_datetime(bound, errors="coerce")):
+                raise InputError(f"start= and end= take a date such as 2020-01-31 or 2020, not {bound!r}.")
+        self.rows = self.rows.sort_index(kind="stable").loc[slice(*bounds)]
+        if self.rows.empty:
+            span = f"{show(self.asset.when.min())} to {show(self.asset.when.max())}"
+            raise InputError(f"No row lies between start and end. The dates run from {span}.")
 
-def _drop_other_lines(reading: Reading, cells: pd.Series) -> None:
-    """Blank lines, repeated headers and footers go. A value whose date cannot be read is an error."""
-    timeline = reading.asset.timeline
-    valued = np.isfinite(reading.values)
-    if timeline is None:
-        footer = ~np.logical_or.accumulate(valued[::-1])[::-1]
-        footer[footer] = [not resembles_number(str(cell)) for cell in cells[footer]]
-        values = reading.values[valued]
-        if (
-            len(values) > 20
-            and values.std()
-            and np.isclose(values[-1], [values[:-1].mean(), values[:-1].sum()], 1e-6, 0).any()
-        ):
-            reading.refuse(valued & (valued.cumsum() == len(values)), "the mean or sum of those above. Delete it.")
-    else:
-        footer = reading.rows.index.isna()
-        below = ~np.logical_or.accumulate(~footer[::-1])[::-1]
-        for i in np.flatnonzero(footer & valued):
-            label = str(reading.asset.table.cells.at[cells.index[i], timeline.columns[0]]).strip()
-            if not below[i] or (re.search(r"\d", label) and not re.match("(?i)total|average|mean|sum", label)):
-                raise InputError(
-                    f"Row {cells.index[i]} has a value, but {label[:60]!r} is not a date. "
-                    "Write the dates as 2020-01-31, or check dayfirst= (--dayfirst, --monthfirst)."
-                )
-    blank = footer & np.isnan(reading.values)
-    reading.drop(blank)
-    reading.drop(footer[~blank], "line(s) of text or totals")
+    def _put_in_order(self) -> None:
+        """Oldest first, with one value for each time."""
+        empty = self.rows.row[np.isnan(self.values)]
+        self._drop(np.isnan(self.values), "row(s) with no value")
+        if self.rows.empty:
+            raise InputError(f"Its {self.asset.place} holds no values.")
+        if not (self.rows.index.is_monotonic_increasing or self.rows.index.is_monotonic_decreasing):
+            self.notes.append("sorted the rows, which were out of order")
+        self.rows = self.rows.sort_index(kind="stable")
+        repeated = self.rows.index.duplicated()
+        clashes = self.rows.row[repeated & (self.rows.value.diff() != 0)]
+        self.refuse(clashes, "but an earlier row has another value for that time. Keep only one.")
+        self._drop(repeated, "repeated row(s)")
+        self.empty = empty.drop(self.rows.index, errors="ignore") if len(empty) else empty
 
+    def _settle_kind(self, kind: str | None) -> str:
+        signs = self._cell(self.rows.row.iloc[0]).endswith("%")
+        if kind:
+            return kind + "-percent" if signs and kind.endswith("return") else kind  # 1.5% is 0.015
+        if self.table.fields[self.asset.column] not in PRICED and (self.values < 0).any():
+            for column in (i for i in self.asset.beside if self.table.fields[i] in PRICED):
+                prices = self.table.numbers(column, self.rows.row.to_numpy()[:COMPARED])
+                (error, meaning, _), (next_error, _, _), *_ = matches(prices, self.values[:COMPARED])
+                if meaning in kinds.RETURNS and error < min(0.05, next_error / 2):
+                    return meaning
+        if is_crsp_return(self.name, self.table.names) and not signs and self.values.min() >= -1:
+            return "simple-return"
+        return kinds.infer_kind(self.rows.value, self.name, self.table.title, signs)
 
-def _put_in_order(reading: Reading) -> None:
-    """Oldest first, with one value for each time."""
-    empty = reading.rows.row[np.isnan(reading.values)]
-    reading.drop(np.isnan(reading.values), "row(s) with no value")
-    if reading.rows.empty:
-        raise InputError("It holds no values.")
-    if not (reading.rows.index.is_monotonic_increasing or reading.rows.index.is_monotonic_decreasing):
-        reading.notes.append("sorted the rows, which were out of order")
-    rows = reading.rows = reading.rows.sort_index(kind="stable")
-    repeated = np.append(False, rows.index[1:] == rows.index[:-1])
-    for i in np.flatnonzero(repeated & (rows.value.diff() != 0)):
-        raise InputError(
-            f"Rows {rows.row.iloc[i - 1]} and {rows.row.iloc[i]} give different values for {show(rows.index[i])}, "
-            f"{rows.value.iloc[i - 1]:.10g} and {rows.value.iloc[i]:.10g}. Keep one row for each time."
-        )
-    reading.drop(repeated, "repeated row(s)")
-    reading.empty = empty[~empty.index.isin(rows.index)] if len(empty) else empty
+    def _to_relative_volume(self) -> None:
+        self.refuse(self.rows.row[self.values < 0], "and volume is never negative. If it is no volume, give a kind.")
+        self._drop(self.values.cumsum() == 0, "row(s) before the first volume")
+        idle = self.rows.value.rolling(IDLE_ROWS).max().shift(1 - IDLE_ROWS) == 0
+        self.refuse(self.rows.row[idle], f"and no volume is recorded for {IDLE_ROWS} rows on, so {OTHER_PERIOD}.")
+        self.notes.append(f"took the log of volume over its trailing mean of about {kinds.VOLUME_SPAN} rows")
+        if zeros := np.count_nonzero(self.values == 0):
+            self.notes.append(f"in {zeros:,} of the rows a zero counts as the lowest volume of that span")
+        self.rows["value"] = kinds.relative_volume(self.rows.value)
 
+    def _to_returns(self, jumps: str | None) -> None:
+        if self.dated:
+            still = np.diff(self.values, prepend=np.nan) == 0 if self.kind in kinds.PRICES else self.values == 0
+            weekend = self.rows.index.day_of_week > 4
+            if 0.2 < weekend.mean() < 0.4 and still[weekend].mean() > 0.9 and still[~weekend].mean() < 0.5:
+                self._drop(still & weekend, "weekend row(s) filled forward")
+            days = self.rows.index
+            ends = days[:STRETCH], days[-STRETCH:]
+            paces = sorted(map(pace.spacing, ends))
+            if jumps != "keep" and paces[1] > max(4 * paces[0], 0.9):  # ticks come at any pace within a day
+                change = " to ".join(map(pace.period_of, ends))
+                raise InputError(f"The rows change from {change}. Give jumps='keep' (--jumps keep), or {OTHER_PERIOD}.")
+            gaps = pace.gaps_of(days)
+            if gaps.max(initial=0) > max(5 * paces[1], pace.LONGEST_HOLIDAY):
+                self.notes.append(f"bridged a gap of {gaps.max():.0f} days from {show(days[gaps.argmax()])}")
+        lost = self.values <= kinds.TOTAL_LOSS.get(self.kind, -np.inf)
+        if jumps != "drop":
+            self.refuse(self.rows.row[lost], "which has no log return. Give jumps='drop' (--jumps drop), or start=.")
+        self._drop(lost, "row(s) with no log return")
+        prices = self.values
+        self.rows = self.rows.assign(value=kinds.to_returns(prices, self.kind))
+        if self.kind in kinds.PRICES:
+            self._settle_jumps(prices, jumps)
+            self._drop(np.isnan(self.values))
 
-def _kind_from_context(reading: Reading, crsp: bool) -> str | None:
-    """The kind of returns that stand beside their prices, or that are CRSP's."""
-    table = reading.asset.table
-    if parse_heading(table.names[reading.asset.column]).field not in PRICED and (reading.values < 0).any():
-        rows = reading.rows.row.to_numpy()[:COMPARED]
-        for column in (i for i in reading.asset.beside if parse_heading(table.names[i]).field in PRICED):
-            if kind := kind_beside(table.numbers(column, rows), reading.values[:COMPARED]):
-                return kind
-    return "simple-return" if crsp and reading.values.min() >= -1 else None
-
-
-def _to_relative_volume(reading: Reading) -> None:
-    reading.refuse(reading.values < 0, "and volume is never negative. To take it as it stands, give the kind 'raw'.")
-    reading.drop(reading.values.cumsum() == 0, "row(s) before the first volume")
-    zero = reading.rows.value == 0
-    idle = (zero.rolling(IDLE_ROWS + 1).min() == 1).to_numpy()
-    reading.refuse(
-        idle, f"as do the {IDLE_ROWS} before it. Choose a period with volume by start= and end= (--start, --end)."
-    )
-    reading.rows = reading.rows.assign(value=kinds.relative_volume(reading.rows.value))
-    reading.notes.append(f"took the log of volume over its trailing mean, weighted over about {kinds.VOLUME_SPAN} rows")
-    if zero.any():
-        reading.notes.append(f"counted {_count(zero, 'zero(s)')} as the least volume of the rows before")
-
-
-def _to_returns(reading: Reading, jumps: str | None) -> None:
-    kind = reading.kind
-    if reading.dated:
-        still = np.diff(reading.values, prepend=np.nan) == 0 if kind in kinds.PRICES else reading.values == 0
-        reading.drop(pace.filled_weekends(reading.rows.index, still), "weekend row(s) filled forward")
-        if jumps != "keep" and (change := pace.change_of_period(reading.rows.index)):
-            raise InputError(f"{change} Choose one part with start= or end= (--start, --end), or give jumps='keep'.")
-        reading.notes += pace.long_gaps(reading.rows.index)
-    lost = reading.values <= kinds.TOTAL_LOSS.get(kind, -np.inf)
-    if jumps != "drop":
-        reading.refuse(
-            lost,
-            "which has no log return. Leave such rows out with jumps='drop' (--jumps drop), choose a period with "
-            "start= and end= (--start, --end), or give another kind= (--kind).",
-        )
-    reading.drop(lost, "price(s) of zero or less" if kind == "price" else "return(s) of -100% or less")
-    prices = reading.values
-    reading.rows = reading.rows.assign(value=kinds.to_returns(prices, kind))
-    if kind in kinds.PRICES:
-        _settle_jumps(reading, prices, jumps)
-        reading.drop(np.isnan(reading.values))
-
-
-def _settle_jumps(reading: Reading, prices: np.ndarray, jumps: str | None) -> None:
-    table = reading.asset.table
-    suspect = suspect_jumps(reading.values, pace.never_closes(reading.rows.index))
-    cause = "an unadjusted split, or a change of units such as pence for pounds"
-    # Another column speaks of one row at a time, so not of a return that bridges an empty one.
-    bridges = np.isin(np.arange(len(prices)), reading.rows.index.searchsorted(reading.empty.index))
-    large = (np.abs(reading.values) > EXPOSED) & ~bridges
-    if large.any() and parse_heading(table.names[reading.asset.column]).field not in ADJUSTED_FIELDS:
-        for column in reading.asset.beside:
-            other = table.numbers(column, reading.rows.row.to_numpy())
-            if (exposed := large & exposed_jumps(prices, reading.values, other, table.names[column])).any():
+    def _settle_jumps(self, prices: np.ndarray, jumps: str | None) -> None:
+        suspect = suspect_jumps(self.values, pace.never_closes(self.rows.index))
+        cause = "an unadjusted split, or a change of units such as pence for pounds"
+        # Another column speaks of one row at a time, so not of a return that bridges an empty one.
+        large = (np.abs(self.values) > EXPOSED) & (self.table.fields[self.asset.column] not in ADJUSTED)
+        large &= ~np.isin(np.arange(len(large)), self.rows.index.searchsorted(self.empty.index))
+        for column in self.asset.beside if large.any() else ():
+            other = self.table.numbers(column, self.rows.row.to_numpy())
+            if (exposed := large & exposed_jumps(prices, self.values, other, self.table.names[column])).any():
                 suspect |= exposed
-                cause = f"an unadjusted split or an ex-rights day, going by column {table.heading(column)!r}"
-    if jumps is None:
-        reading.refuse(
-            suspect,
-            f"after {prices[suspect.argmax() - 1]:.10g}, which looks like {cause}. Use adjusted prices, leave that "
-            "return out with jumps='drop' (--jumps drop), or, if the move is real, give jumps='keep' (--jumps keep).",
-        )
-    elif suspect.any():
-        what = f"suspected split(s) or unit slip(s), starting in row {reading.rows.row[suspect].iloc[0]}"
-        reading.notes += [f"kept {_count(suspect, what)}"] * (jumps == "keep")
-        reading.drop(suspect & (jumps == "drop"), what)
-
-
-def _count(mask: np.ndarray, what: str) -> str:
-    return f"{mask.sum():,} {what.replace('(s)', 's' * int(mask.sum() > 1))}"
+                cause = f"an unadjusted split or an ex-rights day, going by column {self.table.heading(column)!r}"
+        remedy = "Use adjusted prices, or give jumps='drop' (--jumps drop) or, if real, jumps='keep' (--jumps keep)"
+        if jumps is None:
+            self.refuse(self.rows.row[suspect], f"a jump from {prices[suspect.argmax() - 1]:g} like {cause}. {remedy}.")
+        self._drop(suspect & (jumps == "drop"), "suspected split(s) or slip(s) of units")
