@@ -153,7 +153,7 @@ def test_every_period_of_every_lane_lands_in_its_place(burn_in, length, n):
 
 
 def test_a_step_that_cannot_vectorise_is_told_why():
-    unique = float(np.random.default_rng().integers(2**20))  # so that it compiles, and is not served from disk
+    unique = np.random.default_rng().random()  # so that it compiles, and is not served from disk
     model = sa.step_model(a=ANY)(lambda theta, state, shocks: ((), math.atan(shocks[0]) + unique - unique))
     with pytest.warns(sa.SlowStepWarning, match="atan"):
         sa.Task(model).paths()

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-import numba
+from numba.core import compiler, config
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 
 # A callee that is not inlined is optimised twice, alone and in its caller, and the two copies can round differently.
 # A process that has just compiled would run the first and one that loaded the cache the second.
@@ -13,11 +15,39 @@ INLINE: dict[str, Any] = ALWAYS | {"error_model": "numpy", "fastmath": {"contrac
 SUMS: dict[str, Any] = INLINE | {"fastmath": INLINE["fastmath"] | {"reassoc"}}
 
 
+class Kernel(CPUDispatcher):
+    """A numba function that is compiled even under NUMBA_DISABLE_JIT, since intrinsics have no Python form."""
+
+    def compile(self, sig: Any) -> Any:
+        with global_compiler_lock:
+            disabled, config.DISABLE_JIT = config.DISABLE_JIT, False  # type: ignore[attr-defined]
+            try:
+                return super().compile(sig)
+            finally:
+                config.DISABLE_JIT = disabled  # type: ignore[attr-defined]
+
+
+def kernel(function: Callable, options: dict[str, Any]) -> Any:
+    """`numba.njit(**options)(function)`, as a `Kernel`."""
+    options = options | {"nopython": True}
+    pipeline = options.pop("pipeline_class", compiler.Compiler)
+    return Kernel(function, options.pop("locals", {}), options, pipeline)
+
+
+def is_built_in(function: Callable) -> bool:
+    """Whether this package wrote it, so that its tests answer for it."""
+    return str(function.__module__).startswith("sbi_abm.")
+
+
 def jit(function: Callable) -> Any:
-    """`numba.njit` with the options that let a loop over agents, sums included, run in vector registers."""
-    return numba.njit(**SUMS)(function)
+    """`numba.njit` with the options that let a loop over agents, sums included, run in vector registers.
+
+    Under NUMBA_DISABLE_JIT your own function stays plain Python, for a debugger to step through.
+    """
+    is_debugged = config.DISABLE_JIT and not is_built_in(function)  # type: ignore[attr-defined]
+    return function if is_debugged else kernel(function, SUMS)
 
 
 def inline(function: Callable) -> Any:
     """A small scalar function that disappears into the vector loop that calls it."""
-    return numba.njit(**INLINE)(function)
+    return kernel(function, INLINE)
