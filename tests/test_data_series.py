@@ -149,3 +149,10 @@ def test_stacked_series_line_up_by_date():
     months = MACRO.set_axis(pd.date_range("1980", periods=N, freq="MS", name="date"))
     stacked = pd.concat({"GAP": months.Gap[5:], "RATE": months.Rate[::-1][3:]}, names=["series"]).rename("value")
     assert_allclose(read_series(stacked, ["gap", "rate"]), months[5:-3])
+
+
+def test_a_day_that_one_stacked_series_lacks_is_a_hole():
+    daily = MACRO.set_axis(DAYS)
+    stacked = pd.concat({"GAP": daily.Gap, "RATE": daily.Rate.drop(DAYS[50])}, names=["series"]).rename("value")
+    with pytest.raises(InputError, match=f"{DAYS[50].date()}.*RATE .* has no row"):
+        read_series(stacked, ["gap", "rate"])

@@ -1,6 +1,5 @@
 """Which assets a table holds, side by side or stacked, and which of them a name stands for."""
 
-from collections import Counter
 from collections.abc import Callable
 from itertools import chain, groupby
 from pathlib import Path
@@ -63,8 +62,8 @@ class Catalogue:
         fields = fields_of(table, numeric, bars)
         self.beside = [i for i in numeric if fields[i] not in ("bar", "volume")]
         best = best_columns(table, fields, rows, kind)
-        counts = Counter(best.values())  # each needs a name of its own to be picked by
-        self.best = {i: name if counts[name] == 1 else table.heading(i) for i, name in best.items()}
+        labels = list(best.values())  # each needs a name of its own to be picked by
+        self.best = {i: name if labels.count(name) == 1 else table.heading(i) for i, name in best.items()}
 
     def find(self, wanted: str, fold: Callable[[str], str]) -> list[Asset]:
         """What a name stands for: a sheet, an identifier, and an asset or a column, any of which may be left out."""

@@ -21,7 +21,6 @@ Rows = list[list[str]]
 
 def split_text(text: str, separator: str | None = None) -> Table:
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-    check_size(text.count("\n") - 1)
     separator = separator or _separator(text[: 1 << 22].split("\n")[:HEAD])
     # Arrow sees no quote behind a space, and nobody quotes the comma in May 21, 2021.
     repairs = {f'([{separator}]) +"': r'\1"', r"([A-Za-z]{3}\.? \d\d?), ?(?=\d{4},)": r"\1 "}
@@ -37,7 +36,7 @@ def split_text(text: str, separator: str | None = None) -> Table:
         raise InputError(f"It holds no numbers, and {f'begins {text[:60]!r}' if text.strip() else 'is empty'}.")
     body = body[len(body) // 2 :]  # surely below any title
     width = mode(map(len, body))
-    check_size(0, width)
+    check_size(text.count("\n") - 1, width)
     body = [row for row in body if len(row) == width][:50]
     top, start, names = _header([row + [""] * (width - len(row)) for row in rows], body)
     if any(names) and (len(rows[top]) < max(map(_used, body)) or _used(names) > width):

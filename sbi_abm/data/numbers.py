@@ -38,8 +38,8 @@ def resembles_number(cell: str) -> bool:
 
 def decimal_mark(cells: Iterable[str]) -> str:
     """The mark of most of the first cells that have only one reading, as 1,234 has not. "" if there are none."""
-    certain = list(islice((marks for marks in map(_marks, cells) if len(marks) == 1), 9))
-    return mode(certain or [""])
+    certain = (marks for marks in map(_marks, cells) if len(marks) == 1)
+    return mode([*islice(certain, 9), ""])
 
 
 def parse_numbers(cells: pd.Series, decimal: str) -> np.ndarray:

@@ -1,6 +1,5 @@
 """The ways in: one asset's returns, those of many assets, or several series of one."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Unpack
@@ -58,9 +57,9 @@ def read_assets(
             tables = _open(path, kind, options)
             found = (find_assets(tables, None if name == "all" else name) for name in names)
             assets = [find_asset(tables, None)] if columns is None else [asset for each in found for asset in each]
-        counts = Counter(asset.name for asset in assets)  # two columns of one asset share its name
+        labels = [asset.name for asset in assets]  # two columns of one asset share its name
         for asset in assets:
-            name = asset.name if counts[asset.name] == 1 else f"{asset.name} {asset.table.heading(asset.column)}"
+            name = asset.name + (f" {asset.table.heading(asset.column)}" if labels.count(asset.name) > 1 else "")
             name = f"{name} in {path}" if name in results else name
             try:
                 with _about(path):
@@ -144,6 +143,9 @@ def _line_up(readings: dict[str, Reading]) -> pd.DataFrame:
         if len(empty) and period == "daily":
             empty = empty[~_holidays(reading, empty.to_numpy())]
         reading.refuse(empty, f"so its value is missing. {REMEDY}")
+        rows = reading.rows.row.loc[frame.index[0] : frame.index[-1]]
+        for other in set(readings.values()) - {reading}:  # in stacks or sheets, each has dates of its own
+            reading.refuse(rows[~rows.index.isin(other.asset.when)], f"but {other.asset.place} has no row. {REMEDY}")
     if levels and (hole := find_hole(frame.index)):
         raise InputError(f"{hole} {REMEDY}")
     span = f"{show(frame.index[0])} to {show(frame.index[-1])}" if period else "no dates"

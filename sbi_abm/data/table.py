@@ -55,6 +55,6 @@ class Table:
         return name if name and self.names.count(name) == 1 else str(column + 1)
 
 
-def check_size(rows: int, columns: int = 1) -> None:
+def check_size(rows: int, columns: int) -> None:
     if rows > MAX_ROWS or columns > MAX_COLUMNS:
         raise InputError(f"It is over the limit of {MAX_ROWS:,} rows and {MAX_COLUMNS:,} columns. Keep only a part.")
