@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import sbi_abm as sa
+from sbi_abm.methods.sequential.likelihood import contrast
 from sbi_abm.methods.sequential.region import Region
 from sbi_abm.models.priors import Prior
 from tests.autoregression import ar, assert_near_exact, fragile
@@ -46,20 +48,36 @@ def test_wrong_settings_are_refused(options):
         sa.fit_sequential(TASK, SERIES, **options)
 
 
-def test_a_region_follows_a_ridge_holds_its_mass_and_only_shrinks():
+def two_modes(scores):
+    """The log ratio to the prior of normals of sd 0.05 at (1, 1) and (-1, -1), up to a constant."""
+    squares = np.minimum(((scores - 1) ** 2).sum(axis=1), ((scores + 1) ** 2).sum(axis=1))
+    return (scores**2).sum(axis=1) / 2 - squares / 2 / 0.05**2
+
+
+def test_a_region_parts_modes_holds_their_mass_and_only_shrinks():
     rng = np.random.default_rng(0)
-    ridge = rng.multivariate_normal([0.5, 0.5], [[0.01, 0.0099], [0.0099, 0.01]], 20_000)
-    region = Region.whole(2).around(ridge[:10_000], rng)
-    assert region.holds(ridge[10_000:]).mean() > 0.999
-    assert region.share(rng) == pytest.approx(region.holds(rng.random((100_000, 2))).mean(), rel=0.05)
-    assert region.share(rng) < 0.1
-    assert region.holds(region.around(ridge + 0.03, rng).sample(1000, rng)).all()
+    draws = rng.choice([-1, 1], (20_000, 1)) + 0.05 * rng.standard_normal((20_000, 2))
+    region = Region().around(two_modes, draws[:10_000], rng)
+    assert region.holds(draws[10_000:]).mean() > 0.999 and not region.holds(np.zeros((1, 2)))
+    from_the_prior = rng.standard_normal((1_000_000, 2))
+    inside = from_the_prior[region.holds(from_the_prior)]
+    assert region.share == pytest.approx(len(inside) / 1e6, rel=0.05) and region.share < 0.02
+    assert stats.ks_2samp(region.sample(3000, rng)[:, 0], inside[:, 0]).pvalue > 0.01
+    shifted = region.around(lambda scores: two_modes(scores - 0.1), draws + 0.1, rng)
+    assert region.holds(shifted.sample(1000, rng)).all()
 
 
-def test_narrowing_keeps_each_kind_of_prior_and_leaves_shares_whole():
-    prior = Prior({"a": sa.LogUniform(1, 10_000), "b": sa.TruncatedNormal(0, 1), "c": sa.Share(), "d": sa.Share()})
-    region = Region(np.full(4, 0.5), np.full(4, 0.75), np.empty((4, 0)), np.empty((2, 0)))
-    narrowed = region.narrow(prior)
-    assert list(narrowed) == ["a", "b"]
-    assert narrowed["a"].from_unit(np.array([0, 0.5, 1])) == pytest.approx([100, 1000 / 10**0.5, 1000])
-    assert (narrowed["b"].low, narrowed["b"].high) == pytest.approx((0, 0.6745), abs=1e-4)
+def test_the_box_keeps_each_kind_of_prior_and_leaves_shares_whole():
+    prior = Prior({"a": sa.LogUniform(1, 10_000), "b": stats.norm(), "c": sa.Share(), "d": sa.Share()})
+    box = Region(points=stats.norm.ppf([[0.5, 0.5, 0.5, 0.5], [0.75, 0.999, 0.75, 0.75]])).box(prior)
+    assert list(box) == ["a", "b"]
+    assert box["a"].from_unit(np.array([0, 0.5, 1])) == pytest.approx(10 ** (4 * np.array([0.475, 0.625, 0.775])))
+    assert (box["b"].low, box["b"].high) == pytest.approx((stats.norm.ppf(0.4501), np.inf))
+
+
+def test_the_contest_prefers_the_true_likelihood_to_a_blurred_or_a_sharpened_one():
+    rng = np.random.default_rng(0)
+    theta = rng.uniform(-1, 1, (300, 1))
+    moments = rng.normal(theta, 0.1)
+    scores = {sd: contrast(lambda a, b, sd=sd: -((a - b)[:, 0] / sd) ** 2 / 2, theta, moments).mean() for sd in (0.05, 0.1, 0.2)}
+    assert max(scores, key=scores.get) == 0.1

@@ -57,20 +57,13 @@ def train(
     started = time.perf_counter()
     task = bank.task
     survey = Survey.of(bank)
-    shuffled = in_random_order(bank)  # the first rows are held out
-    rows = np.flatnonzero(~shuffled.failed)
-    if len(rows) < FEWEST_ROWS:
-        raise InputError(
-            f"Training needs at least {FEWEST_ROWS} usable rows, but the bank has {len(rows)}. Simulate more."
-        )
-    theta, moments, lengths = (array[rows] for array in shuffled.arrays().values())
+    theta, moments, lengths, held_out = training_rows(bank)
     survey.refuse_useless(task.moments.mask())
 
-    pieces = [slice(start, start + ROWS_AT_ONCE) for start in range(0, len(rows), ROWS_AT_ONCE)]
+    pieces = [slice(start, start + ROWS_AT_ONCE) for start in range(0, len(theta), ROWS_AT_ONCE)]
     features = np.concatenate([encode(task, survey.reach, moments[piece], lengths[piece]) for piece in pieces])
     rng = seeding.generator(seed, "within cells")  # spreads an integer over its cell, so that it has a density
     scores = np.concatenate([task.prior.to_normal(theta[piece], rng).astype(np.float32) for piece in pieces])
-    held_out = int(np.clip(len(rows) // 20, min(len(rows) // 5, 500), 10_000))
     density, history = train_density(
         scores,
         features,
@@ -97,6 +90,18 @@ def train(
     }
     training |= checks | {"seconds": time.perf_counter() - started}
     return replace(posterior, found=(*survey.findings, *_miscalibration(checks)), training=plain(training))
+
+
+def training_rows(bank: Bank) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+    """The theta, moments and lengths of the rows that did not fail, and how many of the first are held out."""
+    shuffled = in_random_order(bank)
+    rows = np.flatnonzero(~shuffled.failed)
+    if len(rows) < FEWEST_ROWS:
+        raise InputError(
+            f"Training needs at least {FEWEST_ROWS} usable rows, but the bank has {len(rows)}. Simulate more."
+        )
+    theta, moments, lengths = (array[rows] for array in shuffled.arrays().values())
+    return theta, moments, lengths, int(np.clip(len(rows) // 20, min(len(rows) // 5, 500), 10_000))
 
 
 def _check(posterior: Posterior, theta: np.ndarray, moments: np.ndarray, lengths: np.ndarray) -> dict:

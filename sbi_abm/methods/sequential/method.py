@@ -1,6 +1,6 @@
 """Truncated sequential NPE (Deistler et al., 2022): each round simulates only where the last posterior has mass.
 
-Rows are always draws from the prior, cut down to a region, so every round is plain NPE with no correction.
+Rows are always draws from the prior, cut down to the highest-density region, so every round is plain NPE with no correction.
 """
 
 from dataclasses import replace
@@ -15,6 +15,8 @@ from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.training import train
 from sbi_abm.methods.problem import DRAWS, Answer, Method, Options, Problem
 from sbi_abm.methods.run import run
+from sbi_abm.methods.tempering import temper
+from sbi_abm.methods.sequential.likelihood import MOST_MOMENTS, Likelihood
 from sbi_abm.methods.sequential.region import Region
 from sbi_abm.methods.simulator import Simulator, usual_budget
 from sbi_abm.methods.survey import Survey, explore
@@ -29,10 +31,11 @@ BUDGET = 24_000
 SMALLEST_BUDGET = 300
 FEWEST_IN_A_ROUND = 200
 REGION_DRAWS = 10_000
+MOVES = 8  # of each particle at each temperature, where a likelihood is sampled
 
 
 def fit_sequential(
-    task: Task | Model | str, returns: Any, *, rounds: int = 4, members: int = 3, **options: Unpack[Options]
+    task: Task | Model | str, returns: Any, *, rounds: int = 4, members: int | None = None, **options: Unpack[Options]
 ) -> Fit:
     """Spends a small budget near one set of data, in rounds of NPE.
 
@@ -40,7 +43,7 @@ def fit_sequential(
         task: A task, a model, or a model's name.
         returns: The data: a series, a frame of several, or an `Observed`.
         rounds: How many; fewer if a round would get under 200 paths.
-        members: Networks in the last round's ensemble.
+        members: Networks in the last round's ensemble. By default, held-out loss decides.
         **options: Those of every fit.
 
     Returns:
@@ -48,7 +51,8 @@ def fit_sequential(
     """
     task = as_task(task)
     rounds = whole_number("rounds", rounds)
-    solve = partial(_solve, rounds=rounds, members=whole_number("members", members))
+    members = None if members is None else whole_number("members", members)
+    solve = partial(_solve, rounds=rounds, members=members)
     method = Method("sequential", partial(_explore, rounds=rounds), solve, usual_budget(task, BUDGET), SMALLEST_BUDGET)
     return run(method, task, returns, **options)
 
@@ -58,46 +62,78 @@ def _explore(simulator: Simulator, rounds: int) -> list[Survey]:
     return [explore(simulator, share, most=simulator.left)]
 
 
-def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int) -> Answer:
+def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int | None) -> Answer:
     prior = problem.prior
     rng = problem.rng("sequential")
-    unit = prior.to_unit(problem.survey.bank.theta.to_numpy(), rng)
+    scores = prior.to_normal(problem.survey.bank.theta.to_numpy(), rng)
     moments = problem.survey.bank.moments.to_numpy()
-    region = Region.whole(len(prior))
+    region = Region()
     log = []
     affordable = 1 + -(-simulator.left // FEWEST_IN_A_ROUND)
     for to_come in reversed(range(min(rounds, affordable))):
-        inside = region.holds(unit)
+        bank = _bank_within(problem, region, scores, moments)
         seed = seeding.integer(problem.seed, f"round {to_come}")
-        posterior = _train(problem, region, unit[inside], moments[inside], 1 if to_come else members, seed)
-        log.append({"simulations": simulator.spent, "rows": inside.sum(), "prior_kept": region.share(rng)})
+        posterior = train(bank, seed, members=None if to_come else members, masking=False)
+        log.append({"simulations": simulator.spent, "rows": len(bank), "prior_kept": min(region.share, 1.0)})
         if to_come:
-            region = region.around(prior.to_unit(_draws(problem, posterior, problem.data, REGION_DRAWS), rng), rng)
+            draws = prior.to_normal(_draws(problem, posterior, problem.data, REGION_DRAWS), rng)
+            region = region.around(partial(_log_ratio, problem, posterior), draws, rng)
             new = region.sample(simulator.left // to_come, rng)
-            unit = np.concatenate([unit, new])
-            moments = np.concatenate([moments, simulator.moments(prior.from_unit(new))])
+            scores = np.concatenate([scores, new])
+            moments = np.concatenate([moments, simulator.moments(prior.from_normal(new))])
+
+    # A likelihood knows nothing of where paths fail, which a posterior learns to avoid.
+    has_a_rival = problem.used.sum() <= MOST_MOMENTS and not bank.n_failed
+    likelihood = Likelihood.train(posterior, bank, seed, members) if has_a_rival else None
+    if likelihood is not None and likelihood.beats_the_posterior(bank):
+        learnt, respond = "likelihood", partial(_draws_by_likelihood, problem, likelihood, region)
+    else:
+        learnt, respond = "posterior", partial(_draws, problem, posterior)
+    box = {name: (one.low, one.high) for name, one in bank.task.prior.items()}
     return Answer(
-        _draws(problem, posterior, problem.data),
-        respond=partial(_draws, problem, posterior),
+        respond(problem.data),
+        respond=respond,
         # Its other findings describe failures within the region, where those of the whole prior have been given.
-        findings=tuple(finding for finding in posterior.found if finding.kind == "miscalibration"),
-        details={"rounds": len(log), "prior_kept": log[-1]["prior_kept"]},
-        tables={"rounds": pd.DataFrame(log, index=range(1, len(log) + 1)), "region": region.table(prior)},
+        findings=tuple(one for one in posterior.found if one.kind == "miscalibration" and learnt == "posterior"),
+        details={"rounds": len(log), "prior_kept": log[-1]["prior_kept"], "answered_by": learnt},
+        tables={
+            "rounds": pd.DataFrame(log, index=range(1, len(log) + 1)),
+            "region": pd.DataFrame.from_dict(box, orient="index", columns=["at least", "at most"]),
+        },
         learnt=replace(posterior, only_for=problem.values[problem.used]),
     )
 
 
-def _train(
-    problem: Problem, region: Region, unit: np.ndarray, moments: np.ndarray, members: int, seed: int
-) -> Posterior:
-    """Under the narrowed prior, theta and the moments are standardised afresh, so each round resolves finer detail."""
-    task = problem.task.replace(prior=region.narrow(problem.prior), moments=problem.task.moments.only(problem.names))
-    theta = pd.DataFrame(problem.prior.from_unit(unit), columns=list(task.prior))
-    table = pd.DataFrame(moments[:, problem.used], columns=task.moments.names)
-    bank = Bank(task, theta, table, np.full(len(theta), task.lengths[0]))
-    epochs = int(np.clip(25_000 / len(bank), 12, 60))  # on so few rows, a longer schedule overfits before it cools
-    return train(bank, seed, epochs=epochs, members=members, masking=False)
+def _bank_within(problem: Problem, region: Region, scores: np.ndarray, moments: np.ndarray) -> Bank:
+    """Under the region's box, theta and the moments are standardised afresh, so each round resolves finer detail."""
+    task = problem.task.replace(prior=region.box(problem.prior), moments=problem.task.moments.only(problem.names))
+    theta = problem.prior.from_normal(scores)
+    inside = region.holds(scores) & np.isfinite(task.prior.log_prob(theta))
+    return Bank(
+        task,
+        pd.DataFrame(theta[inside], columns=list(task.prior)),
+        pd.DataFrame(moments[inside][:, problem.used], columns=task.moments.names),
+        np.full(inside.sum(), task.lengths[0]),
+    )
+
+
+def _log_ratio(problem: Problem, posterior: Posterior, scores: np.ndarray) -> np.ndarray:
+    theta = problem.prior.from_normal(scores)
+    return posterior.log_prob(theta, problem.values[problem.used]) - problem.prior.log_prob(theta)
 
 
 def _draws(problem: Problem, posterior: Posterior, data: Data, n: int = DRAWS) -> np.ndarray:
     return posterior.sample(data.moments.to_numpy()[problem.used], n, problem.seed)[0]
+
+
+def _draws_by_likelihood(problem: Problem, likelihood: Likelihood, region: Region, data: Data) -> np.ndarray:
+    """Within the box that it was trained on. Any draw outside the region, where it saw no rows, is then dropped."""
+    box = likelihood.posterior.task.prior
+    observed = data.moments.to_numpy()[None, problem.used]
+    rng = problem.rng("likelihood draws")
+    scores = temper(lambda scores: likelihood(box.from_normal(scores), observed), len(box), DRAWS, MOVES, rng)
+    theta = box.from_normal(scores)
+    inside = region.holds(problem.prior.to_normal(theta))
+    if inside.mean() < 0.5:  # the two networks disagree
+        return _draws(problem, likelihood.posterior, data)
+    return np.resize(theta[inside], theta.shape)

@@ -1,76 +1,94 @@
-"""The part of the prior that is still in play: a box in the prior's quantiles, with its corners cut off by slabs."""
+"""The part of the prior that is still in play: where every posterior so far has had its highest density.
 
+Points are normal scores of theta, so the prior is N(0, I). A region may have any shape, and several pieces.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
-import pandas as pd
+from scipy.special import ndtr
 
-from sbi_abm.models.priors import Prior, Share
+from sbi_abm.diagnostics.mixture import Mixture
+from sbi_abm.methods.tempering import resample
+from sbi_abm.models.priors import Marginal, Prior, Share
 
-TAIL = 1e-3  # of the draws, beyond each side before the margin is added
-MARGIN = 1.0  # standard deviations, for a network that is still rough
-THINNEST = 1e-3  # the least share of its box that a region fills, so that drawing from it stays quick
+LogRatio = Callable[[np.ndarray], np.ndarray]  # of a posterior to the prior, at rows of scores
+
+TAIL = 5e-4  # the share of a posterior's own draws that lie below its threshold
+MARGIN = 1.0  # nats by which that threshold is then lowered, for a network that is still rough
+POOL = 30_000  # weighted points that stand for a region
+COMPONENTS = 8
+FROM_THE_PRIOR = 0.05  # of the pool, which bounds the weights
+BOX_MARGIN = 0.1  # of the pool's span, on each side
 
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    low: np.ndarray
-    high: np.ndarray
-    directions: np.ndarray  # (parameters, slabs)
-    limits: np.ndarray  # (2, slabs)
+    """Regions only ever shrink, so the earlier simulations that fall in one are still draws from the prior within it.
 
-    @classmethod
-    def whole(cls, parameters: int) -> "Region":
-        return cls(np.zeros(parameters), np.ones(parameters), np.empty((parameters, 0)), np.empty((2, 0)))
+    Attributes:
+        cuts: Each posterior's log ratio with its threshold, newest first.
+        points: With `weights`, an importance sample of the prior within the region.
+        share: Of the prior's mass.
+    """
 
-    def holds(self, unit: np.ndarray) -> np.ndarray:
-        places = unit @ self.directions
-        in_slabs = ((self.limits[0] <= places) & (places <= self.limits[1])).all(axis=1)
-        return in_slabs & ((self.low <= unit) & (unit <= self.high)).all(axis=1)
+    cuts: tuple[tuple[LogRatio, float], ...] = ()
+    points: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    share: float = 1.0
+
+    def holds(self, scores: np.ndarray) -> np.ndarray:
+        inside = np.ones(len(scores), bool)
+        for log_ratio, threshold in self.cuts:
+            if inside.any():
+                inside[inside] = log_ratio(scores[inside]) >= threshold
+        return inside
+
+    def around(self, log_ratio: LogRatio, draws: np.ndarray, rng: np.random.Generator) -> "Region":
+        """The part of this region where a posterior, of which these are draws, has nearly all its mass."""
+        threshold = float(np.quantile(log_ratio(draws), TAIL, method="lower")) - MARGIN
+        region = Region(((log_ratio, threshold), *self.cuts))
+        rough = region._pooled(draws[:3000], widening=4.0, rng=rng)
+        if not rough.share:  # the posterior lies outside the last region, and so is not to be trusted
+            return self
+        return region._pooled(rough.sample(3000, rng), widening=1.5, rng=rng)
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        found = np.empty((0, len(self.low)))
-        while len(found) < n:
-            points = self._in_box(rng)
-            found = np.concatenate([found, points[self.holds(points)]])
-        return found[:n]
+        """Draws from the prior within the region. A few may repeat, which does no harm on fresh shocks."""
+        assert self.points is not None and self.weights is not None
+        return self.points[resample(self.weights, n, rng)]
 
-    def share(self, rng: np.random.Generator) -> float:
-        """Of the prior's mass."""
-        return float(np.prod(self.high - self.low) * self.holds(self._in_box(rng)).mean())
-
-    def _in_box(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.uniform(self.low, self.high, (50_000, len(self.low)))
-
-    def around(self, unit: np.ndarray, rng: np.random.Generator) -> "Region":
-        """The part of this region that spans these draws, along each parameter and each of their principal axes.
-
-        Regions only ever shrink, so the earlier simulations that fall in one are still uniform draws from it.
-        """
-        low, high = _span(unit)
-        boxed = replace(self, low=np.maximum(self.low, low), high=np.minimum(self.high, high))
-        axes = np.linalg.eigh(np.atleast_2d(np.corrcoef(unit.T)))[1] / unit.std(axis=0)[:, None]
-        cut = replace(
-            boxed, directions=np.hstack([self.directions, axes]), limits=np.hstack([self.limits, _span(unit @ axes)])
-        )
-        return next((one for one in (cut, boxed) if one.holds(one._in_box(rng)).mean() >= THINNEST), self)
-
-    def table(self, prior: Prior) -> pd.DataFrame:
-        """A row for each cut: weights on the parameters' prior quantiles, and the bounds on their weighted sum."""
-        weights = np.hstack([np.eye(len(prior)), self.directions])
-        bounds = np.hstack([np.stack([self.low, self.high]), self.limits])
-        return pd.DataFrame(np.vstack([weights, bounds]).T, columns=[*prior, "at least", "at most"])
-
-    def narrow(self, prior: Prior) -> dict[str, Any]:
-        """The priors that the box leaves. Shares depend on each other, so theirs stay whole."""
-        marginals: Any = prior.items()
+    def box(self, prior: Prior) -> dict[str, Marginal]:
+        """The priors cut to a box around the region. Shares depend on each other, so theirs stay whole."""
+        if self.points is None:
+            return {}
+        lowest = ndtr(self.points.min(axis=0))
+        highest = ndtr(self.points.max(axis=0))
+        margin = BOX_MARGIN * (highest - lowest)
+        corners = np.stack([lowest - margin, highest + margin])
+        lows, highs = prior.from_unit(corners.clip(0, 1))
+        lows = np.where(corners[0] > 0, lows, prior.low)
+        highs = np.where(corners[1] < 1, highs, prior.high)
         return {
-            name: one.cut(low, high)
-            for (name, one), low, high in zip(marginals, *prior.from_unit(np.stack([self.low, self.high])), strict=True)
+            name: one.cut(float(low), float(high))
+            for (name, one), low, high in zip(prior.items(), lows, highs, strict=True)
             if not isinstance(one, Share)
         }
 
-
-def _span(places: np.ndarray) -> np.ndarray:
-    return np.quantile(places, [TAIL, 1 - TAIL], axis=0) + np.outer([-MARGIN, MARGIN], places.std(axis=0))
+    def _pooled(self, guide: np.ndarray, widening: float, rng: np.random.Generator) -> "Region":
+        """With points from a Gaussian mixture that is fitted to `guide` and then widened."""
+        dimension = guide.shape[1]
+        centre = guide.mean(axis=0)
+        spread = guide.std(axis=0) + 1e-9
+        fitted = Mixture.fit((guide - centre) / spread, COMPONENTS, floor=1e-4)
+        prior = Mixture(np.ones(1), np.zeros((1, dimension)), np.eye(dimension)[None])
+        proposal = Mixture(
+            np.append((1 - FROM_THE_PRIOR) * fitted.weights, FROM_THE_PRIOR),
+            np.concatenate([centre + fitted.means * spread, prior.means]),
+            np.concatenate([widening * fitted.covariances * np.outer(spread, spread), prior.covariances]),
+        )
+        points = proposal.sample(POOL, rng)
+        points = points[self.holds(points)]
+        weights = np.exp(prior.log_density(points) - proposal.log_density(points))
+        return replace(self, points=points, weights=weights, share=float(weights.sum() / POOL))
