@@ -79,5 +79,8 @@ def test_the_contest_prefers_the_true_likelihood_to_a_blurred_or_a_sharpened_one
     rng = np.random.default_rng(0)
     theta = rng.uniform(-1, 1, (300, 1))
     moments = rng.normal(theta, 0.1)
-    scores = {sd: contrast(lambda a, b, sd=sd: -((a - b)[:, 0] / sd) ** 2 / 2, theta, moments).mean() for sd in (0.05, 0.1, 0.2)}
+    scores = {
+        sd: contrast(lambda a, b, sd=sd: -(((a - b)[:, 0] / sd) ** 2) / 2, theta, moments).mean()
+        for sd in (0.05, 0.1, 0.2)
+    }
     assert max(scores, key=scores.get) == 0.1

@@ -156,7 +156,9 @@ def read_inputs(source: str, model: Any, series: Iterable[str] | None, **options
     if not model.inputs:
         raise InputError(f"The model {model.name!r} takes no inputs. Leave out --inputs.")
     columns = {name: series_columns(series).get(name) for name in model.inputs}
-    inputs = sa.read_series(source, columns, kinds=dict.fromkeys(columns, "raw"), **options)
+    # In a list, a name that no column has is refused. An input must never be taken from the usual price column.
+    chosen = columns if any(columns.values()) else list(columns)
+    inputs = sa.read_series(source, chosen, kinds=dict.fromkeys(columns, "raw"), **options)
     note(inputs.attrs["read"])
     return inputs
 

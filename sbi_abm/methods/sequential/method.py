@@ -1,6 +1,6 @@
 """Truncated sequential NPE (Deistler et al., 2022): each round simulates only where the last posterior has mass.
 
-Rows are always draws from the prior, cut down to the highest-density region, so every round is plain NPE with no correction.
+Rows are draws from the prior within that highest-density region, so every round is plain NPE with no correction.
 """
 
 from dataclasses import replace
@@ -15,11 +15,11 @@ from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.training import train
 from sbi_abm.methods.problem import DRAWS, Answer, Method, Options, Problem
 from sbi_abm.methods.run import run
-from sbi_abm.methods.tempering import temper
 from sbi_abm.methods.sequential.likelihood import MOST_MOMENTS, Likelihood
 from sbi_abm.methods.sequential.region import Region
 from sbi_abm.methods.simulator import Simulator, usual_budget
 from sbi_abm.methods.survey import Survey, explore
+from sbi_abm.methods.tempering import temper
 from sbi_abm.models.model import Model
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation import seeding
