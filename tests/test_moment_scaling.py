@@ -7,7 +7,7 @@ from scipy import signal
 
 import sbi_abm as sa
 from sbi_abm.moments.pipeline import Moments
-from sbi_abm.moments.scaling import Scaling, distinct
+from sbi_abm.moments.scaling import Scaling, distinct, refuse_useless
 
 
 def autoregressions(slopes, seed=0):
@@ -31,7 +31,7 @@ def test_an_identity_and_a_constant_input_leave_moments_out_and_refuse_none():
     moments = Moments(None, kinds, pd.DataFrame({"tax": np.full(200, 0.2)}))
     values = moments.compute(paths).astype(np.float32)
     left_out = set(np.array(moments.names)[~distinct(values, moments)])
-    of_the_identity = {name for name in moments if name.startswith("var_") and "output" in name}
+    of_the_identity = {name for name in moments if name.startswith(("var_", "slope", "switch")) and "output" in name}
     assert left_out == {"mean[output]", *of_the_identity, *(name for name in moments if "tax" in name)}
 
 
@@ -39,10 +39,11 @@ def test_idle_entries_of_a_vector_are_left_out_but_an_idle_function_is_refused()
     paths = autoregressions(np.linspace(0, 0.9, 200))
     shares = Moments({"share": lambda x: [np.mean(x > 1), np.mean(x <= 1), 1.0]})
     assert distinct(shares.compute(paths), shares).tolist() == [True, False, False]
+    refuse_useless(shares.compute(paths), shares, np.array([False, True, True]))
     copy = Moments(["variance", "acf_1", {"copy": lambda x: 3 * x.var()}])
+    values = copy.compute(paths)
     with pytest.raises(sa.InputError, match="'copy' duplicates 'variance'"):
-        distinct(copy.compute(paths), copy)
-    assert distinct(copy.compute(paths), copy, copy.mask("copy")).tolist() == [True, True, False]
+        refuse_useless(values, copy, ~distinct(values, copy))
 
 
 def test_a_rare_event_is_no_constant():

@@ -87,7 +87,7 @@ def test_columns_are_matched_by_name_and_inputs_by_date():
         ("mean", np.random.default_rng(0).normal(size=(301, 2)), "have 300 rows, but the series have 301"),
         ("mean[gaps]", FRAME, "Did you mean 'gap'"),
         ("corr_1[gap~rat]", FRAME, "Did you mean 'rate'"),
-        ("corr[gap~rate]", FRAME, "not written as one of"),
+        ("corr[gap~rate]", FRAME, "not written as corr_K"),
         ("var_0[gap~prices]", FRAME, "no term"),
         (lambda x: x["wages"].mean(), FRAME, "series gap, prices .* KeyError: 'wages'"),
         (lambda x: x["gap"][::100], FRAME, "same ones for any series"),

@@ -122,3 +122,21 @@ def test_the_bootstrap_keeps_series_and_inputs_together():
     responses = bootstrap(moments, paths.T, 100, 200, np.random.default_rng(0))
     assert responses.mean() == pytest.approx(moments(paths.T).item(), abs=0.01)
     assert responses.std() == pytest.approx(1 / np.sqrt(2000), rel=0.35)
+
+
+def test_slopes_are_a_regression_without_lags():
+    paths, inputs = economy(0)
+    expected = least_squares(dict(zip("abc", as_stored(paths), strict=True)), {"rate": as_stored(inputs["rate"])}, 0)
+    measured = Moments("slope", LEVELS, inputs)(paths.T)
+    np.testing.assert_allclose(measured, expected.filter(like="var_0")[measured.index.str.replace("slope", "var_0")])
+
+
+def test_switching_is_seen_where_large_moves_are_followed_and_not_in_a_linear_series():
+    shocks = np.random.default_rng(0).normal(size=(2, 5000))
+    linear, switching = signal.lfilter([1], [1, -0.8, 0.3], shocks[0]), shocks[1].copy()
+    for t in range(2, 5000):
+        trend = switching[t - 1] - switching[t - 2]
+        switching[t] += 0.5 * switching[t - 1] + 0.5 * trend * (abs(trend) > 1.5)
+    moments = Moments(["switch_level", "switch_trend", "switch_turn"], {"a": "levels", "b": "levels"})
+    measured = moments({"a": linear, "b": switching})
+    assert abs(measured.filter(like="[a]")).max() < 0.03 < 0.07 < measured["switch_trend[b]"]

@@ -14,7 +14,7 @@ from sbi_abm.moments import statistics as s
 from sbi_abm.moments.anchor import ANCHOR
 from sbi_abm.moments.definition import SIZE, Definition, Layout
 from sbi_abm.moments.dynamics import DYNAMICS
-from sbi_abm.moments.relations import VectorAutoregression, correlations
+from sbi_abm.moments.relations import Result, VectorAutoregression, correlations
 from sbi_abm.moments.volatility import VOLATILITY
 
 
@@ -49,7 +49,15 @@ LAGGED = {
     "cross_sq": (s.CROSS, s.SQUARED, "mean product of squares"),
     "variance_ratio": (s.VARIANCE_RATIO, s.RAW, "variance ratio (1 if a random walk)"),
 }
-RELATIONS = ("corr", "var", "var_noise", "var_others")
+SWITCHES = ("switch_level", "switch_trend", "switch_turn")
+RELATIONS = {  # how each family is written
+    "corr": "corr_K[a~b]",
+    "slope": "slope[a~b]",
+    "var": "var_K[a~b]",
+    "var_others": "var_others_K[a]",
+    "var_noise": "var_noise[a]",
+    **{family: f"{family}[a]" for family in SWITCHES},
+}
 SETS = {
     "basic": ("variance", "kurtosis", "acf_abs_1", "hurst_abs"),
     "stylized": (
@@ -156,47 +164,51 @@ def _of_one_series(name: Name, row: int) -> Definition:
 def _relation(name: str, parts: Name, layout: Layout) -> Definition:
     if layout.is_single:
         raise InputError(f"The moment {name!r} needs several series or an input, but there is one series alone.")
-    count = 2 if parts.family in ("corr", "var") else 1
-    if len(parts.variables) != count or (parts.lags is None) != (parts.family == "var_noise"):
-        raise InputError(
-            f"The moment {name!r} is not written as one of corr_K[a~b], var_K[a~b], var_others_K[a] and var_noise[a]."
-        )
+    form = RELATIONS[parts.family]
+    if len(parts.variables) != len(parse(form).variables) or (parts.lags is not None) != ("_K" in form):
+        raise InputError(f"The moment {name!r} is not written as {form}, with names of series or inputs in brackets.")
     rows = [variable.removesuffix(SIZE) for variable in parts.variables]
     for row in rows:
         if row not in layout.rows:
             raise unknown(f"series or input in the moment {name!r}:", row, layout.rows)
     series = tuple(one for one in layout.series if one in rows)
     if parts.family != "corr":
-        return replace(_of_the_var(name, parts, VectorAutoregression(layout)), series=series)
+        var = VectorAutoregression(layout, is_static=parts.family == "slope")
+        key, meaning = _of_the_var(name, parts, var)
+        return Definition(var, key, meaning, series, var.shortest)
     later, earlier = parts.variables
     first, last = _lags(parts, 0)
-    key = (*layout.locate(later), *layout.locate(earlier), first, last)
     meaning = f"correlation of {_spoken(later)} with {_spoken(earlier)}, {_in_words(first, last)}"
-    return Definition(correlations, key, meaning, series, max(20, 2 * last + 2))
+    located = (*layout.locate(later), *layout.locate(earlier))
+    return Definition(correlations, (*located, first, last), meaning, series, max(20, 2 * last + 2))
 
 
-def _of_the_var(name: str, parts: Name, var: VectorAutoregression) -> Definition:
+def _of_the_var(name: str, parts: Name, var: VectorAutoregression) -> tuple[tuple[int, int, int], str]:
+    """The key and the meaning."""
     target = parts.variables[0]
+    source = parts.variables[-1]
     if target not in var.layout.variables:
         raise unknown(f"equation of the VAR in the moment {name!r}:", target, var.layout.variables)
     equation = var.columns.index((target, 0))
+    subject = _spoken(target)
     if parts.family == "var_noise":
-        meaning = f"sd of {_spoken(target)} that the VAR leaves unexplained"
-        return Definition(var, (equation, var.NOISE), meaning, shortest=var.shortest)
-    lag, last = _lags(parts, 0)
-    source = parts.variables[-1]
-    if lag == last and parts.family == "var_others" and var.others(target, lag):
-        term = var.OTHERS - lag
-        source = "the other series"
-    elif lag == last and parts.family == "var" and (source, lag) in var.terms(target):
-        term = var.columns.index((source, lag))
-    else:
-        raise InputError(
-            f"The VAR has no term {name!r}: it takes single lags up to {var.lags} of the series and "
-            f"{var.input_lags} of the inputs, and lag 0 of the inputs and of earlier series."
+        return (Result.NOISE, equation, 0), f"sd of {subject} that the VAR leaves unexplained"
+    if parts.family in SWITCHES:
+        meaning = (
+            f"change in the weight of the last {parts.family.removeprefix('switch_')} after a large move of {subject}"
         )
-    meaning = f"response of {_spoken(target)} to {_spoken(source)}, {_in_words(lag, lag)}"
-    return Definition(var, (equation, term), meaning, shortest=var.shortest)
+        return (Result.SWITCHING, equation, SWITCHES.index(parts.family)), meaning
+    lag, last = parts.lags or (0, 0)
+    when = "with no lags" if var.is_static else _in_words(lag, lag)
+    if lag == last and parts.family == "var_others" and var.others(target, lag):
+        return (Result.OTHERS, equation, lag), f"response of {subject} to the other series, {when}"
+    if lag == last and parts.family != "var_others" and (source, lag) in var.terms(target):
+        term = var.columns.index((source, lag))
+        return (Result.SLOPE, equation, term), f"response of {subject} to {_spoken(source)}, {when}"
+    raise InputError(
+        f"The regression has no term {name!r}: it takes the inputs and the earlier series of the same period, and "
+        f"single lags up to {var.lags} of the series and {var.input_lags} of the inputs."
+    )
 
 
 def _lags(name: Name, smallest: int) -> tuple[int, int]:

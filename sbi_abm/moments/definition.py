@@ -38,15 +38,25 @@ class Layout:
         return len(self.series) == 1 and not self.inputs
 
     @property
+    def has_few_inputs(self) -> bool:
+        """Few enough to follow the response of each series to each of them over several lags."""
+        return len(self.series) * len(self.inputs) <= 4
+
+    @property
     def rows(self) -> tuple[str, ...]:
         return self.series + self.inputs
 
-    def is_returns(self, name: str) -> bool:
-        return name in self.series and self.kinds[self.series.index(name)] == "returns"
+    @cached_property
+    def returns(self) -> tuple[str, ...]:
+        return tuple(name for name, kind in zip(self.series, self.kinds, strict=True) if kind == "returns")
+
+    @property
+    def levels(self) -> tuple[str, ...]:
+        return tuple(name for name in self.series if name not in self.returns)
 
     def variables_of(self, name: str) -> tuple[str, ...]:
         """A series, and for returns their size too: volume and volatility go with |r|, and hardly with r."""
-        return (name, name + SIZE) if self.is_returns(name) else (name,)
+        return (name, name + SIZE) if name in self.returns else (name,)
 
     @cached_property
     def variables(self) -> tuple[str, ...]:

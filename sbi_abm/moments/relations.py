@@ -7,6 +7,7 @@ precision about the mean, so a level far from zero costs no accuracy.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache, cached_property
 
 import numpy as np
@@ -17,6 +18,7 @@ from sbi_abm.moments.definition import Layout
 
 ROUNDING = 2e-14  # a variance this small, relative to the mean square, is a few roundings in single precision
 REDUNDANT = 1e-4  # a regressor is left out if the earlier ones miss it by less than this share of its squared changes
+MOST_LAGS = 3
 SPARE_ROWS = 10  # beyond one for each coefficient
 
 
@@ -128,15 +130,52 @@ def _sweep(products: np.ndarray, rounding: np.ndarray, redundant: np.ndarray, sl
                 products[j, later] = slope
 
 
+@jit
+def _residuals(centred: np.ndarray, n: int, columns: np.ndarray, slopes: np.ndarray, equation: int) -> np.ndarray:
+    """Of one equation, from the period MOST_LAGS on, about their mean."""
+    residuals = centred[columns[equation, 0]][MOST_LAGS:n].copy()
+    for column in range(equation):
+        variable, lag = columns[column]
+        regressor = centred[variable][MOST_LAGS - lag : n - lag]
+        slope = slopes[equation, column]
+        for t in range(len(residuals)):
+            residuals[t] -= slope * regressor[t]
+    return residuals - residuals.mean()
+
+
+@jit
+def _switching(x: np.ndarray, residuals: np.ndarray, out: np.ndarray) -> None:
+    """Whether the weight of the last level, trend and turn depends on the size of the last move, as when agents switch.
+
+    These are correlations of the residuals with those products, after the score test for a smooth transition between
+    regimes of Luukkonen, Saikkonen and Terasvirta (1988).
+    """
+    level = x[2:-1]
+    trend = level - x[1:-2]
+    turn = trend - (x[1:-2] - x[:-3])
+    size = np.abs(trend)
+    size -= size.mean()
+    for order, term in enumerate((level, trend, turn)):
+        product = term * size
+        scale = np.sqrt(_inner(product, product)) * np.sqrt(_inner(residuals, residuals))
+        out[order] = _inner(product, residuals) / scale if scale > 0 else 0.0
+
+
 def _regress(
     paths: np.ndarray,
     lengths: np.ndarray,
     variables: np.ndarray,
     columns: np.ndarray,
+    tested: np.ndarray,
     slopes: np.ndarray,
     spreads: np.ndarray,
+    switching: np.ndarray,
 ) -> None:
-    """`variables` has the rows (row of a path, is its size), and `columns` the rows (variable, lag)."""
+    """Fills the last three for each path.
+
+    `variables` has the rows (row of a path, is its size), `columns` the rows (variable, lag), and `tested` the
+    equations whose switching is wanted.
+    """
     centred = np.empty((len(variables), paths.shape[2]))
     products = np.empty((len(columns), len(columns)))
     rounding = np.empty(len(columns))
@@ -158,24 +197,37 @@ def _regress(
         for column in range(len(columns)):
             spreads[path, column] = np.sqrt(max(products[column, column], 0.0))
         _sweep(products, rounding, redundant, slopes[path])
+        for equation in tested:
+            if slopes[path, equation, equation] > 0:
+                residuals = _residuals(centred, n, columns, slopes[path], equation)
+                _switching(centred[columns[equation, 0]][:n], residuals, switching[path, equation])
+
+
+class Result(IntEnum):
+    """What a key (result, equation, term) asks of an equation, and what its term then is."""
+
+    SLOPE = 0  # a column
+    NOISE = 1
+    OTHERS = 2  # a lag
+    SWITCHING = 3  # 0 for the level, 1 for the trend, 2 for the turn
 
 
 @dataclass(frozen=True)
 class VectorAutoregression:
-    """The VAR of a layout. A key is (equation, term): places in `columns`, or the term NOISE or OTHERS - lag."""
+    """Measures the VAR of a layout, or the static regression that has no lags. An equation is known by its column."""
 
     layout: Layout
-    NOISE = -1
-    OTHERS = -2
+    is_static: bool = False
 
     @property
     def lags(self) -> int:
         """Fewer for more series, so that short data can still fit them."""
-        return {1: 3, 2: 3, 3: 3, 4: 2}.get(len(self.layout.series), 1)
+        count = len(self.layout.series)
+        return 0 if self.is_static else MOST_LAGS if count <= 3 else 2 if count == 4 else 1
 
     @property
     def input_lags(self) -> int:
-        return self.lags if len(self.layout.series) * len(self.layout.inputs) <= 4 else 1
+        return self.lags if self.layout.has_few_inputs else min(self.lags, 1)
 
     @cached_property
     def columns(self) -> list[tuple[str, int]]:
@@ -204,16 +256,20 @@ class VectorAutoregression:
         names = self.layout.variables + self.layout.inputs
         variables = np.array([self.layout.locate(name) for name in names])
         columns = np.array([(names.index(name), lag) for name, lag in self.columns])
+        tested = np.unique(keys[keys[:, 0] == Result.SWITCHING, 1])
         slopes = np.empty((len(paths), len(columns), len(columns)))
         spreads = np.empty((len(paths), len(columns)))
-        _compiled(_regress)(paths, lengths, variables, columns, slopes, spreads)
+        switching = np.zeros((len(paths), len(columns), 3))
+        _compiled(_regress)(paths, lengths, variables, columns, tested, slopes, spreads, switching)
         values = np.empty((len(paths), len(keys)))
-        for place, (equation, term) in enumerate(keys.tolist()):
-            if term >= 0:
+        for place, (result, equation, term) in enumerate(keys.tolist()):
+            if result == Result.SLOPE:
                 values[:, place] = slopes[:, equation, term]
-            elif term == self.NOISE:
+            elif result == Result.NOISE:
                 values[:, place] = np.sqrt(slopes[:, equation, equation] / (lengths - self.lags))
+            elif result == Result.SWITCHING:
+                values[:, place] = switching[:, equation, term]
             else:
-                others = self.others(self.columns[equation][0], self.OTHERS - term)
+                others = self.others(self.columns[equation][0], term)
                 values[:, place] = (slopes[:, equation, others] * spreads[:, others]).sum(axis=1) / spreads[:, equation]
         return values

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import combinations
 
-from sbi_abm.moments.catalogue import RELATIONS, SETS, parse
+from sbi_abm.moments.catalogue import RELATIONS, SETS, SWITCHES, parse
 from sbi_abm.moments.definition import SIZE, Layout
-from sbi_abm.moments.relations import VectorAutoregression
+from sbi_abm.moments.relations import MOST_LAGS, VectorAutoregression
 
 FEW = 3  # series, up to which each has all of its own moments
 ALL_PAIRS = 5  # series, up to which every pair has moments of its own
@@ -13,7 +13,7 @@ ALL_PAIRS = 5  # series, up to which every pair has moments of its own
 # A series' own moments in the default set, by its kind. The VAR holds the rest of its short-run dynamics.
 AMONG_FEW = {"returns": SETS["stylized"], "levels": ("mean", "variance", "skewness", "kurtosis", "acf_1", "acf_5")}
 AMONG_MANY = {
-    "returns": ("variance", "kurtosis", "acf_abs_2to10"),
+    "returns": ("variance", "kurtosis", "acf_1", "acf_abs_1to10"),
     "levels": ("mean", "variance", "kurtosis", "acf_2"),
 }
 BESIDE_RETURNS = ("acf_25", "acf_100")  # volume and spreads remember as long as volatility does
@@ -44,32 +44,26 @@ def expand(name: str, layout: Layout) -> list[str]:
         pairs = _pairs(layout, everything=True)
         both_ways = parts.lags != (0, 0)
         return [f"{name}[{a}~{b}]" for a, b in (_both_ways(pairs, layout) if both_ways else pairs)]
-    members = [*_whole_var(layout), *(_pooled(layout) if parts.family == "var_others" else ())]
-    return [member for member in members if name in ("var", parse(member).stem)] or [name]
+    if name == "var":
+        return list(_whole_var(layout))
+    members = [*_whole_var(layout), *_pooled(layout), *_slopes(layout), *_for_each(SWITCHES, layout.series)]
+    return [member for member in members if parse(member).stem == name] or [name]
 
 
 def default(layout: Layout) -> list[str]:
     """Each series' own moments, their relations, and their response to the inputs."""
     if layout.is_single:
         return list(SETS["stylized" if layout.kinds[0] == "returns" else "levels"])
-    few = len(layout.series) <= FEW
-    names = []
-    for series, kind in zip(layout.series, layout.kinds, strict=True):
-        long_lags = BESIDE_RETURNS if few and kind == "levels" and "returns" in layout.kinds else ()
-        names += _for_each((AMONG_FEW if few else AMONG_MANY)[kind] + long_lags, [series])
-    pairs = _pairs(layout)
-    related = {*_both_ways(pairs, layout), *((variable, variable) for variable in layout.variables)}
-    var = VectorAutoregression(layout)
-    for target in layout.variables:
-        for source, lag in var.terms(target):
-            if (target, source) in related and (lag <= 1 or _has_longer_lags(target, source, layout)):
-                names.append(f"var_{lag}[{target}~{source}]")
-        if target in layout.series and not layout.is_returns(target):  # that of returns restates their variance
-            names.append(f"var_noise[{target}]")
+    names = [*_own_moments(layout), *_compact_var(layout)]
+    if len(layout.series) <= FEW:
+        # Persistent series pin down their slopes on each other far better without their lags than with them.
+        names += [f"slope[{later}~{earlier}]" for earlier, later in combinations(layout.levels, 2)]
+        names += _for_each(SWITCHES, layout.levels)
     if len(layout.series) > ALL_PAIRS:
         names += _pooled(layout)
-    if len(layout.series) * len(layout.inputs) <= 4:  # a response that comes later than the VAR looks
-        names += [f"corr_{lags}[{a}~{b}]" for a, b in pairs if b in layout.inputs for lags in ("4to6", "7to12")]
+    if layout.has_few_inputs:  # a response that comes later than the VAR looks
+        lasting = [variable for variable in layout.variables if variable not in layout.returns]
+        names += [f"corr_{lags}[{a}~{b}]" for a in lasting for b in layout.inputs for lags in ("4to6", "7to12")]
     return names
 
 
@@ -83,10 +77,31 @@ def always_shown(layout: Layout) -> list[str]:
     return [*own, *_correlations(_pairs(layout), layout, range(2 if len(layout.series) <= FEW else 1))]
 
 
-def _has_longer_lags(target: str, source: str, layout: Layout) -> bool:
-    """Signed returns forget within a period, and the memory of sizes is among their own moments."""
-    is_signed = layout.is_returns(target) or layout.is_returns(source)
-    return not is_signed and not (target.endswith(SIZE) and source.endswith(SIZE))
+def _own_moments(layout: Layout) -> Iterator[str]:
+    few = len(layout.series) <= FEW
+    for series, kind in zip(layout.series, layout.kinds, strict=True):
+        long_lags = BESIDE_RETURNS if few and kind == "levels" and layout.returns else ()
+        yield from _for_each((AMONG_FEW if few else AMONG_MANY)[kind] + long_lags, [series])
+
+
+def _compact_var(layout: Layout) -> Iterator[str]:
+    """The VAR without the terms that seldom hold more than noise."""
+    related = {*_both_ways(_pairs(layout), layout), *((variable, variable) for variable in layout.variables)}
+    var = VectorAutoregression(layout)
+    for target in layout.variables:
+        for source, lag in var.terms(target):
+            if (target, source) in related and lag <= _longest_lag(target, source, layout):
+                yield f"var_{lag}[{target}~{source}]"
+        if target in layout.levels:  # that of returns restates their variance
+            yield f"var_noise[{target}]"
+
+
+def _longest_lag(target: str, source: str, layout: Layout) -> int:
+    if source == target and source.removesuffix(SIZE) in layout.returns:
+        return 0  # the memory of returns and of their size is among their own moments
+    if target in layout.returns or source in layout.returns or (target.endswith(SIZE) and source.endswith(SIZE)):
+        return 1
+    return MOST_LAGS if source == target or source in layout.inputs else 2
 
 
 def _for_each(stems: Iterable[str], series: Iterable[str]) -> list[str]:
@@ -102,7 +117,7 @@ def _pairs(layout: Layout, everything: bool = False) -> list[tuple[str, str]]:
     pairs = []
     for (i, earlier), (j, later) in combinations(enumerate(layout.series), 2):
         if j == i + 1 or not neighbours_only:
-            if layout.is_returns(later) and layout.is_returns(earlier):  # sign with sign, and size with size
+            if later in layout.returns and earlier in layout.returns:  # sign with sign, and size with size
                 pairs += [(later, earlier), (later + SIZE, earlier + SIZE)]
             else:
                 pairs += [(a, b) for a in layout.variables_of(later) for b in layout.variables_of(earlier)]
@@ -130,3 +145,8 @@ def _pooled(layout: Layout) -> list[str]:
     """Each variable's response to all the other series at once."""
     var = VectorAutoregression(layout)
     return [f"var_others_{lag}[{name}]" for name in layout.variables for lag in (0, 1) if var.others(name, lag)]
+
+
+def _slopes(layout: Layout) -> list[str]:
+    static = VectorAutoregression(layout, is_static=True)
+    return [f"slope[{target}~{source}]" for target in layout.variables for source, _ in static.terms(target)]
