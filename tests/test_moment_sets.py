@@ -105,6 +105,8 @@ def test_a_users_moment_reads_all_series_and_returns_a_vector():
     assert moments(FRAME).to_dict() == pytest.approx(expected | {"beta": gap @ rate}, rel=1e-5)
     assert moments.dimensions[:3].tolist() == [1, 2, 0]
     assert Moments(quartiles)([1, 2, 3, 4, 5]).to_dict() == {"quartiles_0": 2, "quartiles_1": 4}
+    undefined = Moments(lambda x: np.log(x[:2]) if x.min() > 0 else np.nan)(np.array([[1, 1, 2], [-1, 1, 2]]))
+    np.testing.assert_array_equal(undefined, [[0, 0], [np.nan, np.nan]])
     assert len(Moments(lambda x: x.reshape(3, 100).mean(axis=1), length=300)) == 3
 
 

@@ -66,7 +66,8 @@ class OwnFunction:
         untried = cls(name, function, layout)
         for periods in (length or len(_RETURNS), len(_RETURNS)):
             for probe in _PROBES:
-                if (result := untried._quietly(np.resize(probe, periods))) is not None:
+                result = untried._quietly(np.resize(probe, periods))
+                if result is not None and not _is_undefined(result):
                     return cls(name, function, layout, tuple(result) if list(result) != [""] else ())
         return untried
 
@@ -121,12 +122,12 @@ class OwnFunction:
                 f"The moment {self.name!r} must turn {given} into one number or a vector, but raised "
                 f"{type(error).__name__}: {error}"
             ) from error
-        if not self.labels and len(result) == 1:
+        if _is_undefined(result) or (not self.labels and len(result) == 1):
             return list(result.values())
         if set(result) != set(self.labels) or not result:
             raise ModelError(
-                f"The moment {self.name!r} gave {len(result):,} numbers here, which differ in count or name from those "
-                "that it gave on a trial series. Make it return the same ones for any series."
+                f"The moment {self.name!r} gave {len(result):,} numbers here, but others or an error on a trial "
+                "series. Make it return the same ones for any series."
             )
         return [result[label] for label in self.labels]
 
@@ -144,3 +145,8 @@ class OwnFunction:
         results = [self._quietly(probe) or {} for _ in range(2)]
         first, again = np.array([[result.get(label, np.nan) for label in self.labels or [""]] for result in results])
         return np.where((first == again) & np.isfinite(first), first, np.nan)
+
+
+def _is_undefined(result: dict[str, float]) -> bool:
+    """A lone NaN, which may stand for a whole vector."""
+    return list(result) == [""] and bool(np.isnan(result[""]))

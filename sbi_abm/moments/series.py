@@ -73,7 +73,10 @@ def check_series(series: pd.Series, subject: str) -> None:
             "Drop them, or read the prices with sa.read_returns, which bridges gaps."
         )
     if values.var() <= RESOLUTION * values.mean() ** 2:
-        raise InputError(f"{subject} is constant, or varies only beyond its sixth digit. Check the column chosen.")
+        raise InputError(
+            f"{subject} is constant, or varies only beyond its sixth digit. "
+            "Check the column chosen, or subtract its level."
+        )
 
 
 def _dated(index: pd.Index) -> pd.Index:
