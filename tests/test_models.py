@@ -26,7 +26,7 @@ def stepped(name, shocks, **changes):
     for shock in shocks:
         state, value = model(theta, state, shock)
         observed.append(value)
-    return np.array(observed)
+    return np.reshape(observed, (len(shocks), -1))[:, 0]
 
 
 def franke_westerhoff_by_the_paper(z, phi, chi, alpha_0, sigma_f, sigma_c, eta=0, alpha_w=0, alpha_n=0, alpha_p=0):

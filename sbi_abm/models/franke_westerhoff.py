@@ -1,6 +1,7 @@
 """Franke and Westerhoff (2012): traders switch between a fundamentalist and a chartist rule by discrete choice.
 
-p is the log price, whose fundamental value is zero, and a is the attractiveness of fundamentalism.
+p is the log price, whose fundamental value is zero, and a is the attractiveness of fundamentalism. The hidden
+series `chartists` is their share of the traders who made the period's return.
 """
 
 from math import exp, expm1
@@ -15,6 +16,8 @@ MU = 0.01  # the market maker's price impact
     state=3,
     shocks=2,
     burn_in=500,
+    observes={"returns": "returns"},
+    hidden=("chartists",),
     phi=LogUniform(0.01, 1, default=0.12, meaning="fundamentalists' reaction to mispricing"),
     chi=Uniform(0, 5, default=1.5, meaning="chartists' reaction to the last move"),
     alpha_0=Uniform(-1, 1, default=-0.327, meaning="predisposition to fundamentalism"),
@@ -23,7 +26,7 @@ MU = 0.01  # the market maker's price impact
     sigma_f=LogUniform(0.1, 4, default=0.758, meaning="noise in fundamentalists' demand"),
     sigma_c=LogUniform(0.3, 10, default=2.087, meaning="noise in chartists' demand"),
 )
-def franke_westerhoff(theta: tuple, state: tuple, shocks: tuple) -> tuple[tuple, float]:
+def franke_westerhoff(theta: tuple, state: tuple, shocks: tuple) -> tuple[tuple, tuple]:
     """Fundamentalists and chartists who switch by herding, predisposition and mispricing (DCA-HPM)."""
     phi, chi, alpha_0, alpha_n, alpha_p, sigma_f, sigma_c = theta
     p, move, a = state
@@ -33,13 +36,15 @@ def franke_westerhoff(theta: tuple, state: tuple, shocks: tuple) -> tuple[tuple,
     d_f = -phi * p + sigma_f * shocks[0]
     d_c = chi * move + sigma_c * shocks[1]
     move = MU * (n_f * d_f + n_c * d_c)
-    return (p + move, move, a), 100 * move
+    return (p + move, move, a), (100 * move, n_c)
 
 
 @step_model(
     state=9,
     shocks=2,
     burn_in=500,
+    observes={"returns": "returns"},
+    hidden=("chartists",),
     phi=LogUniform(0.1, 3, default=1.0, meaning="fundamentalists' reaction to mispricing"),
     chi=Uniform(0, 5, default=0.9, meaning="chartists' reaction to the last move"),
     eta=Uniform(0.9, 0.998, default=0.987, meaning="memory of past profits"),
@@ -48,7 +53,7 @@ def franke_westerhoff(theta: tuple, state: tuple, shocks: tuple) -> tuple[tuple,
     sigma_f=LogUniform(0.1, 4, default=0.752, meaning="noise in fundamentalists' demand"),
     sigma_c=LogUniform(0.3, 10, default=1.726, meaning="noise in chartists' demand"),
 )
-def franke_westerhoff_wp(theta: tuple, state: tuple, shocks: tuple) -> tuple[tuple, float]:
+def franke_westerhoff_wp(theta: tuple, state: tuple, shocks: tuple) -> tuple[tuple, tuple]:
     """Fundamentalists and chartists who switch by wealth and predisposition (DCA-WP)."""
     phi, chi, eta, alpha_w, alpha_0, sigma_f, sigma_c = theta
     p, move, a, w_f, w_c, d_f_1, d_c_1, d_f_2, d_c_2 = state
@@ -60,4 +65,4 @@ def franke_westerhoff_wp(theta: tuple, state: tuple, shocks: tuple) -> tuple[tup
     d_f = -phi * p + sigma_f * shocks[0]
     d_c = chi * move + sigma_c * shocks[1]
     move = MU * (n_f * d_f + (1 - n_f) * d_c)
-    return (p + move, move, a, w_f, w_c, d_f, d_c, d_f_1, d_c_1), 100 * move
+    return (p + move, move, a, w_f, w_c, d_f, d_c, d_f_1, d_c_1), (100 * move, 1 - n_f)

@@ -7,13 +7,22 @@ numbered comments are the lines of the day in docs/models.md.
 
 import numpy as np
 
-from sbi_abm.kernels import exp, jit, random_key, uniform_pair
+from sbi_abm.kernels import exp, jit, log, normal_pair, random_key, uniform_pair
 from sbi_abm.models.model import model
 from sbi_abm.models.priors import LogUniform, Uniform
 
 f32 = np.float32
 AGENTS = 1000
 FUNDAMENTALISTS = AGENTS // 4
+RETURNS, VOLUME, EXCITEMENT, MISPRICING = range(4)
+
+# What moves volume and not the price. The values make it look like that of the S&P 500 and the NASDAQ in 1999-2018.
+ROUTINE = 2.7  # orders that cancel each other, as a multiple of the noise traders' on an ordinary day
+BUSTLE_SD = 0.15  # of the log of how busy the market is, apart from its excitement
+BUSTLE_PERSISTENCE = 0.8
+THIN_BELOW = -2.33  # the normal draw that makes one day in a hundred a half day, with 1/e of the volume
+GROWTH_SD = 0.04  # how far steady growth keeps volume from its trailing mean: 8% a year
+VOLUME_SPAN = 250  # days in the trailing mean, as for real volume
 
 
 @jit
@@ -27,8 +36,37 @@ def _group(size: int, fastest: float, slowest: float, lowest: float, highest: fl
     return rate, threshold
 
 
+@jit
+def _relative_volume(orders: np.ndarray, key: np.uint32) -> None:
+    """Turns each day's gross orders into the log of volume over its trailing mean, in place (lines 13 to 15)."""
+    days = len(orders)
+    bustle = np.empty(days, f32)
+    thin = np.empty(days, f32)
+    trailing = np.empty(days, f32)
+    # The agents have used this key's lower numbers.
+    growth = f32(GROWTH_SD) * normal_pair(key, AGENTS)[0]
+    # Only the two recursions must go day by day. Kept apart from them, the other loops vectorise.
+    for day in range(days):
+        bustle[day], draw = normal_pair(key, AGENTS + 1 + day)
+        thin[day] = draw < f32(THIN_BELOW)
+    level = f32(0)
+    for day in range(days):
+        level = f32(BUSTLE_PERSISTENCE) * level + f32(BUSTLE_SD * np.sqrt(1 - BUSTLE_PERSISTENCE**2)) * bustle[day]
+        bustle[day] = level
+    for day in range(days):
+        orders[day] *= exp(bustle[day] - thin[day])
+    level = orders[0]
+    for day in range(days):
+        level = f32(1 - 2 / (VOLUME_SPAN + 1)) * level + f32(2 / (VOLUME_SPAN + 1)) * orders[day]
+        trailing[day] = level
+    for day in range(days):
+        orders[day] = log(orders[day] / trailing[day]) + growth
+
+
 @model(
     burn_in=500,
+    observes={"returns": "returns"},
+    hidden=("volume", "excitement", "mispricing"),
     p_mom=Uniform(0.05, 0.35, default=0.25, meaning="share of momentum traders"),
     alpha_mom=Uniform(0, 1.5, default=0.8, meaning="how hard they chase"),
     kappa_fund=LogUniform(0.005, 0.5, default=0.05, meaning="fundamentalists' reversion speed"),
@@ -38,7 +76,7 @@ def _group(size: int, fastest: float, slowest: float, lowest: float, highest: fl
     herding=LogUniform(0.02, 0.35, default=0.1, meaning="same-day reaction to the crowd"),
 )
 @jit
-def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
+def market(theta: np.ndarray, length: int, rng: np.random.Generator, with_hidden: bool = True) -> np.ndarray:
     """Momentum traders, fundamentalists and excitable noise traders: 1,000 individual agents."""
     p_mom, alpha_mom, kappa_fund, sigma, interaction, memory, herding = theta
     chasers = round(p_mom * AGENTS)
@@ -57,7 +95,9 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarr
         attention[i] = shared_attention
         sensitivity[i] = np.sqrt(attention_rate[i] * (2 - attention_rate[i]))
         whims += uniform_pair(key, i)[1]
-    returns = np.zeros(length, f32)
+    first_key = key
+    outputs = np.empty((4 if with_hidden else 1, length), f32)
+    gross_whims = f32(np.sqrt(3 * noise_traders) / 2)  # the mean sum of their sizes, for a stake of one
     r, value_less_price, stake = f32(0), f32(0), f32(sigma)
 
     for day in range(length):
@@ -86,5 +126,14 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarr
         stake = f32(sigma) * exp(f32(8 * interaction) * (excited / f32(noise_traders) - f32(0.5)))  # 10
         r = stake * z + momentum + f32(kappa_fund / FUNDAMENTALISTS) * reverting  # 11
         value_less_price -= r
-        returns[day] = r
-    return returns
+        outputs[RETURNS, day] = r
+        if with_hidden:
+            speculation = f32(alpha_mom / AGENTS) * abs(chasing) + f32(kappa_fund / FUNDAMENTALISTS) * abs(reverting)
+            outputs[VOLUME, day] = gross_whims * (stake + f32(ROUTINE * sigma)) + abs(speculation) + abs(r)  # 12
+            outputs[EXCITEMENT, day] = excited
+            outputs[MISPRICING, day] = -value_less_price
+    if with_hidden:
+        for day in range(length):  # in the loop above, this division would change how line 10 rounds
+            outputs[EXCITEMENT, day] /= f32(noise_traders)
+        _relative_volume(outputs[VOLUME], first_key)
+    return outputs.T

@@ -5,10 +5,11 @@ import pkgutil
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import wraps
+from functools import cache, cached_property, partial, wraps
 from typing import Any, ClassVar, SupportsIndex
 
 import numpy as np
+from numba import typeof, types
 from numba.core.dispatcher import Dispatcher
 
 from sbi_abm.errors import InputError, ModelError, unknown, whole_number
@@ -121,18 +122,31 @@ class Model(HoldsCode):
         """Compiled models run in threads, plain Python in processes."""
         return isinstance(self.function, Dispatcher) and not self.function.targetoptions.get("forceobj")
 
+    @cached_property
+    def _may_skip_hidden(self) -> bool:
+        return self._argument_names[-1:] == ["with_hidden"]
+
+    @property
+    def _argument_names(self) -> list[str]:
+        try:
+            return list(inspect.signature(self.function).parameters)
+        except ValueError:  # compiled elsewhere, it has no signature to read
+            return []
+
     def simulator(self, request: Request) -> Simulator:
         """The model as its code reads now. One that gives moments has them as its outputs, of one period."""
         self.check_arguments()
         function = self._seeded()
         wanted = [self.gives.index(name) for name in request.outputs]
+        with_hidden = any(name in self.hidden for name in request.outputs)
 
         def simulate(theta: np.ndarray, keys: np.ndarray, lengths: np.ndarray) -> np.ndarray:
             paths = np.zeros((len(keys), len(wanted), lengths.max()))
             with nullcontext() if self.is_compiled else surroundings_kept(), np.errstate(all="ignore"):
                 for row, (key, length) in enumerate(zip(keys.tolist(), lengths.tolist(), strict=True)):
-                    outputs = self._run_once(function, theta[row], key, length, request.inputs)
-                    paths[row, :, :length] = outputs[wanted, self.burn_in :]
+                    outputs = self._run_once(function, theta[row], key, length, request.inputs, with_hidden)
+                    for place, output in enumerate(wanted):
+                        paths[row, place, :length] = outputs[output, self.burn_in :]
             return paths
 
         return simulate
@@ -141,13 +155,13 @@ class Model(HoldsCode):
         """Refuses a function that does not take what its declaration will give it."""
         arguments = self.ARGUMENTS if self.kinds else ("theta", "rng")
         arguments += ("inputs",) if self.inputs else ()
+        arguments += ("with_hidden",) if self._may_skip_hidden else ()
         try:
-            inspect.signature(self.function).bind(*arguments)
-        except ValueError:  # compiled elsewhere, it has no signature to read
-            return
+            if self._argument_names:
+                inspect.signature(self.function).bind(*arguments)
         except TypeError:
             remedy = "Mend its arguments" + (", or declare its inputs=" if self.kinds and not self.inputs else "")
-            taken = ", ".join(inspect.signature(self.function).parameters)
+            taken = ", ".join(self._argument_names)
             raise ModelError(
                 f"The model {self.name!r} must take ({', '.join(arguments)}), but it takes ({taken}). {remedy}."
             ) from None
@@ -156,30 +170,42 @@ class Model(HoldsCode):
         values = ", ".join(f"{name}={value!r}" for name, value in zip(self.prior, theta.tolist(), strict=True))
         return ModelError(f"At {values}, the model {self.name!r} {what}. Mend it, or return NaNs for a failed path.")
 
-    def _seeded(self) -> Callable:
-        """The function, behind a first argument that seeds the global generators."""
+    def _seeded(self) -> Callable[[int, tuple], object]:
+        """The function as `call(seed, arguments)`, which first seeds the global generators."""
         seed_numba = cached(seed_globals)
         seed_numba.compile("(int64,)")
-        if self.is_compiled:
-            return cached(_call, black_box=fresh(self.function), seed_numba=seed_numba)
 
-        def plain(seed: int, *arguments: object) -> object:
+        def plain(seed: int, arguments: tuple) -> object:
             seed_globals(seed)
             seed_numba(seed)  # for any compiled code that it calls
             return self.function(*arguments)
 
-        return plain
+        if not self.is_compiled:
+            return plain
+        call = cached(_call, black_box=fresh(self.function), seed_numba=seed_numba)
+        # The types never change, and numba would work them out for each path, in Python.
+        signature = types.int64, typeof(self._arguments(self.prior.low, 0, 2, np.zeros((2, len(self.inputs))), True))
+        entry_point = cache(partial(call.compile, signature))
+        return lambda seed, arguments: entry_point()(seed, arguments)
 
-    def _run_once(self, function: Callable, theta: np.ndarray, key: int, length: int, inputs: np.ndarray) -> np.ndarray:
+    def _arguments(self, theta: np.ndarray, key: int, length: int, inputs: np.ndarray, with_hidden: bool) -> tuple:
+        periods = [self.burn_in + length] if self.kinds else []
+        arguments = [np.array(theta, float), *periods, np.random.default_rng(key)]
+        if self.inputs:
+            arguments.append(np.ascontiguousarray(inputs[np.arange(-self.burn_in, length).clip(0)]))
+        if self._may_skip_hidden:
+            arguments.append(with_hidden)
+        return tuple(arguments)
+
+    def _run_once(
+        self, function: Callable, theta: np.ndarray, key: int, length: int, inputs: np.ndarray, with_hidden: bool
+    ) -> np.ndarray:
         """An array (outputs, periods), burn-in included."""
         names = self.gives
         periods = self.burn_in + length
         shape = (periods,) if self.kinds else ()
-        arguments = [theta.copy(), *shape, np.random.default_rng(key)]
-        if self.inputs:
-            arguments.append(inputs[np.arange(-self.burn_in, length).clip(0)])
         try:
-            returned = function(key >> 32, *arguments)
+            returned = function(key >> 32, self._arguments(theta, key, length, inputs, with_hidden))
         except OverflowError:  # how plain Python says that a path diverged
             return np.full((len(names), periods), np.nan)
         except InputError:
@@ -189,12 +215,13 @@ class Model(HoldsCode):
         except Exception as error:
             raise self.failure(f"raised {type(error).__name__}: {error}", theta) from error
         try:
-            return as_outputs(returned, names, shape).reshape(len(names), periods)
+            optional = len(self.hidden) if self._may_skip_hidden and not with_hidden else 0
+            return as_outputs(returned, names, shape, optional).reshape(-1, periods)
         except ModelError as error:
             raise self.failure(str(error), theta) from None
 
 
-def _call(seed: int, *arguments: object) -> object:
+def _call(seed: int, arguments: tuple) -> object:
     seed_numba(seed)
     return black_box(*arguments)
 
@@ -231,9 +258,10 @@ def model(
         observes: "returns" or "levels", for all outputs or as a dict by name. With "moments" the function is
             `function(theta, rng)`, and returns the numbers that `moments` names.
         series: The names of the outputs that are observed by default.
-        hidden: The names of further outputs, which follow those.
-        inputs: The names of series that are given. The function then takes a last argument, an array (length, inputs)
-            in which the burn-in repeats the first row.
+        hidden: The names of further outputs, which follow those. A function whose last argument is named `with_hidden`
+            is told whether they are wanted, and may leave them out if not.
+        inputs: The names of series that are given. The function then takes a fourth argument, an array
+            (length, inputs) in which the burn-in repeats the first row.
         held: Parameters that stay at their defaults unless a task gives them a prior.
         moments: The model's default set.
         **prior: The prior of each parameter, in the order of `theta`.

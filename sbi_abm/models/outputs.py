@@ -62,41 +62,43 @@ def _kinds_by_name(given: Mapping[str, str], series: tuple[str, ...], hidden: tu
     return {name: given.get(name, "levels") for name in series + hidden}
 
 
-def as_outputs(returned: object, names: tuple[str, ...], shape: tuple[int, ...]) -> np.ndarray:
+def as_outputs(returned: object, names: tuple[str, ...], shape: tuple[int, ...], optional: int = 0) -> np.ndarray:
     """What a model returned, as an array (names, *shape).
 
     Args:
         returned: An array with the outputs on its last axis, a tuple of them, or a dict or DataFrame by name.
         names: The outputs that the model declares.
         shape: Of one output: (length,) for a series, and () for a moment.
+        optional: How many of the last names are not wanted, and may be left out.
 
     Raises:
         ModelError: With the rest of a sentence that begins with the model's name.
     """
-    listed = ", ".join(names)
-    if isinstance(returned, pd.DataFrame) and pd.api.types.is_integer_dtype(returned.columns):
-        returned = returned.to_numpy()  # its columns have no names
-    if isinstance(returned, pd.DataFrame) and returned.shape[1] == 1 and names in (("returns",), ("levels",)):
-        returned = returned.iloc[:, 0]  # nor has the model's one series
+    wanted = names[: len(names) - optional]
+    counts = len(names), len(wanted)
+    if isinstance(returned, pd.DataFrame):
+        is_unnamed = pd.api.types.is_integer_dtype(returned.columns)
+        if is_unnamed or (returned.shape[1] == 1 and names in (("returns",), ("levels",))):
+            returned = returned.to_numpy()
     if isinstance(returned, pd.Series) and not shape and not pd.api.types.is_integer_dtype(returned.index):
         returned = returned.to_dict()
     if isinstance(returned, Mapping | pd.DataFrame):
-        if missing := [name for name in names if name not in returned]:
+        if missing := [name for name in wanted if name not in returned]:
             raise ModelError(f"returned no {missing[0]!r}, but only {', '.join(map(str, returned)) or 'nothing'}")
-        columns = [_numbers(returned[name]) for name in names]
-    elif isinstance(returned, tuple) and shape and returned and isinstance(returned[0], np.ndarray | pd.Series):
+        columns = [_numbers(returned[name]) for name in wanted]
+    elif isinstance(returned, tuple) and shape and returned and np.shape(returned[0]) == shape:
         columns = [_numbers(column) for column in returned]
-        if len(columns) != len(names):
-            raise ModelError(f"returned {len(columns)} outputs, but it declares {len(names)}: {listed}")
+        if len(columns) not in counts:
+            raise ModelError(f"returned {len(columns)} outputs, but it declares {len(names)}: {', '.join(names)}")
     else:
         table = _numbers(returned)
-        expected = shape if len(names) == 1 else (*shape, len(names))
-        if table.shape in (expected, (*shape, len(names))):
-            return table.reshape(*shape, len(names)).T
+        if (table.shape == shape and 1 in counts) or table.shape in [(*shape, count) for count in counts]:
+            return table.reshape(*shape, -1).T
         if returned is not None and table.size and np.isnan(table).all():  # a failed run, whatever its shape
             return np.full((len(names), *shape), np.nan)
-        raise ModelError(f"returned shape {table.shape}, where {expected} was expected for its outputs: {listed}")
-    for name, column in zip(names, columns, strict=True):
+        expected = shape if len(names) == 1 else (*shape, len(names))
+        raise ModelError(f"returned shape {table.shape}, where {expected} was expected for {', '.join(names)}")
+    for name, column in zip(names, columns, strict=False):
         if column.shape != shape:
             raise ModelError(f"returned {name!r} with shape {column.shape}, where {shape} was expected")
     return np.array(columns)

@@ -32,6 +32,10 @@ class StepModel(Model):
     def is_compiled(self) -> bool:
         return True
 
+    @property
+    def _may_skip_hidden(self) -> bool:
+        return False  # the compiler leaves out those that are not wanted
+
     def simulator(self, request: Request) -> Simulator:
         self.check_arguments()
         wanted = [self.outputs.index(name) for name in request.outputs]
