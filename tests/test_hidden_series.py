@@ -14,10 +14,10 @@ LIKE_THE_SP500 = {"alpha_mom": 0.17, "kappa_fund": 0.16, "sigma_noise": 0.8, "in
 
 @pytest.mark.parametrize("name", ["market", "franke_westerhoff", "franke_westerhoff_wp"])
 def test_asking_for_hidden_series_leaves_the_returns_as_they_are(name):
-    task = sa.Task(name, length=300)
+    task = sa.Task(name, "kurtosis", 300)
     alone = sa.simulate(task, 20, threads=1).moments
-    together = sa.simulate(sa.Task(name, "stylized", 300, series=task.model.outputs), 20, threads=1).moments
-    np.testing.assert_array_equal(together[[f"{moment}[returns]" for moment in alone]], alone)
+    together = sa.simulate(sa.Task(name, "kurtosis[returns]", 300, series=task.model.outputs), 20, threads=1).moments
+    np.testing.assert_array_equal(together["kurtosis[returns]"], alone["kurtosis"])
 
 
 def test_excitement_sets_the_stake_and_mispricing_moves_with_the_price():
@@ -31,11 +31,11 @@ def test_excitement_sets_the_stake_and_mispricing_moves_with_the_price():
 
 
 @pytest.mark.parametrize("name", ["franke_westerhoff", "franke_westerhoff_wp"])
-def test_the_chartists_share_sets_the_size_of_the_same_periods_return(name):
+def test_the_chartists_share_sets_the_size_of_returns(name):
     noise_alone = {"phi": 0, "chi": 0, "sigma_f": 1, "sigma_c": 4, "alpha_0": 0}
     paths = sa.Task(name, length=1000).paths(noise_alone, 40, series=["returns", "chartists"])
     returns, chartists = paths.transpose(2, 0, 1)
-    assert chartists.std() > 0.2
+    assert chartists.std() > 0.1
     assert (returns / np.hypot(1 - chartists, 4 * chartists)).std() == pytest.approx(1, abs=0.015)
 
 

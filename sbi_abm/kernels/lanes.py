@@ -235,7 +235,7 @@ def _advance(
 @inline
 def zeros(rows: int, kind: Any) -> np.ndarray:
     """Rows of lanes that start on a cache line."""
-    block = np.zeros(rows * LANES + 16, kind)
+    block = np.zeros(rows * LANES + 64, kind)
     start = -np.int64(block.ctypes.data) % 64 // block.itemsize
     return block[start : start + rows * LANES]
 
