@@ -63,7 +63,8 @@ class StepModel(Model):
             paths, failed = self._run(usual, theta, keys, lengths, request.inputs)
             if len(failed) and not needs_double:
                 again, _ = self._run(double(), theta[failed], keys[failed], lengths[failed], request.inputs)
-                paths[failed, :, : again.shape[2]] = again
+                with np.errstate(over="ignore"):  # beyond a row's length
+                    paths[failed, :, : again.shape[2]] = again
             return paths[:, picked]
 
         return simulate

@@ -8,6 +8,7 @@ import numpy as np
 
 from sbi_abm.kernels.lanes import LANES
 from sbi_abm.models.model import Model, Request, Simulator
+from sbi_abm.models.packing import pack
 from sbi_abm.moments.pipeline import Moments
 
 SAMPLE_ROWS = 128  # that stand for all the rows of a request
@@ -41,6 +42,10 @@ class Job:
     @cached_property
     def simulator(self) -> Simulator:
         return self.model.simulator(self.request)
+
+    @cached_property
+    def packed(self) -> bytes:
+        return pack(self)
 
     def evaluate(self, rows: Rows) -> np.ndarray:
         """Moments are taken while a block of paths is still in cache, so a bank never holds paths."""

@@ -116,12 +116,18 @@ class Task(HoldsCode):
                 raise InputError(f"fixed[{name!r}] must be a finite number, but it is {value!r}.")
             if name in replaced:
                 raise InputError(f"{name!r} has both a prior and a fixed value. Give it one or the other.")
+            self._check_whole(name, np.array(value, float))
         held: dict = {name: self.model.prior[name].default for name in self.model.held if name not in replaced}
         return {name: float(value) for name, value in (held | given).items()}
 
     def _check_name(self, name: str) -> None:
         if name not in self.model.prior:
             raise unknown(f"parameter of {self.model.name}:", name, self.model.prior)
+
+    def _check_whole(self, name: str, values: np.ndarray) -> None:
+        """The model would cut off the fraction, and so run at another value than was asked for."""
+        if self.model.prior[name].discrete and (values % 1).any():
+            raise InputError(f"{name!r} is an integer, so give it whole numbers.")
 
     def _free_prior(self, replaced: Prior) -> Prior:
         free: dict[str, Any] = {name: own for name, own in self.model.prior.items() if name not in self.fixed}
@@ -258,6 +264,8 @@ class Task(HoldsCode):
             self._check_name(name)
             if not (np.size(values) and np.isfinite(as_numbers(values)).all()):
                 raise InputError(f"The values of {name!r} must be finite numbers. A rejected fit has none to offer.")
+            if name not in self.prior or self.prior[name].discrete:
+                self._check_whole(name, as_numbers(values))
         columns = [np.atleast_1d(as_numbers(given.get(name, default))) for name, default in self.defaults.items()]
         if len({len(column) for column in columns} - {1}) > 1:
             raise InputError("The parameters were given different numbers of values. Give one each, or equally many.")

@@ -15,7 +15,7 @@ import psutil
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.kernels.lanes import LANES
-from sbi_abm.models.packing import pack, unpack
+from sbi_abm.models.packing import unpack
 from sbi_abm.models.step import StepModel
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.progress import progress
@@ -23,7 +23,7 @@ from sbi_abm.simulation.job import Job, Rows
 
 PROCESSES_PAY_AFTER = 1.0  # seconds of plain Python, about what starting them costs
 IDLE_SECONDS = 300  # after which a worker process ends
-ISOLATE = "SBI_ABM_ISOLATE"  # where this variable is 1, a model that could crash never runs in the calling process
+ISOLATE = "SBI_ABM_ISOLATE"  # where this variable is 1, a plain Python model never runs in the calling process
 Piece = tuple[np.ndarray, np.ndarray]  # row numbers, and their results
 
 
@@ -63,7 +63,7 @@ class Workers:
         grain = LANES if isinstance(job.model, StepModel) else 1
         size = grain * int(np.clip(len(order) // (grain * 16 * self.count), 1, 2048 // grain))
         pieces = [order[start : start + size] for start in range(0, len(order), size)]
-        if pieces and (self.client is not None or job.holds_the_gil or isolated):
+        if pieces and (self.client is not None or job.holds_the_gil):
             yield from self._elsewhere(job, rows, pieces)
         elif pieces:
             yield from self._in_threads(job, rows, pieces)
@@ -96,18 +96,17 @@ class Workers:
 
     def _elsewhere(self, job: Job, rows: Rows, pieces: list[np.ndarray]) -> Iterator[Piece]:
         """A worker that dies cannot say why. So the rows that were running then run one by one, to find the cause."""
-        packed = pack(job)
         while pieces:
             done = 0
             with suppress(_WorkerDied):
-                for values in self._map(packed, [rows.take(piece) for piece in pieces]):
+                for values in self._map(job.packed, [rows.take(piece) for piece in pieces]):
                     yield pieces[done], values
                     done += 1
             suspects = pieces[done : done + self.count]
             pieces = pieces[done + self.count :]
             for row in (piece[[i]] for piece in suspects for i in range(len(piece))):
                 try:
-                    (values,) = self._map(packed, [rows.take(row)])
+                    (values,) = self._map(job.packed, [rows.take(row)])
                 except _WorkerDied:
                     what = "ended the process that ran it: it exited, crashed or ran out of memory"
                     raise job.model.failure(what, rows.theta[row[0]]) from None
@@ -125,11 +124,11 @@ def require_memory(needed: int, what: str) -> None:
 
 
 def _is_isolated(job: Job) -> bool:
-    """The built-in models and the steps, whose indices are checked, cannot crash. What cannot travel must run here."""
-    if os.environ.get(ISOLATE) != "1" or job.model.is_built_in or isinstance(job.model, StepModel):
+    """Compiled models have their indices checked, and cannot end a process. What cannot travel must run here."""
+    if os.environ.get(ISOLATE) != "1" or job.model.is_compiled:
         return False
     try:
-        return bool(pack(job))
+        return bool(job.packed)
     except InputError:
         return False
 

@@ -1,0 +1,101 @@
+"""Models that end their process, and workers whose parent is killed."""
+
+import ctypes
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import sbi_abm as sa
+from sbi_abm.simulation import workers
+
+AT_ITS_PARAMETERS = r"^At a=0\.9\d+, the model 'fragile' [^\n]*$"
+
+
+def ending_with(end):
+    @sa.model(a=sa.Uniform(0, 1))
+    def fragile(theta, length, rng):
+        if theta[0] > 0.9:
+            end()
+        return rng.standard_normal(length)
+
+    return sa.Task(fragile, ["mean"], 10)
+
+
+def segfault():
+    import faulthandler
+
+    faulthandler.disable()
+    ctypes.string_at(0)
+
+
+@pytest.mark.parametrize("end", [sys.exit, lambda: sys.exit(3), lambda: os._exit(0), lambda: os.abort()])
+def test_a_model_that_exits_here_is_reported(end):
+    exits = os._exit, os.abort
+    with pytest.raises(sa.ModelError, match=AT_ITS_PARAMETERS):
+        sa.simulate(ending_with(end), 100, threads=1)
+    assert (os._exit, os.abort) == exits
+
+
+def test_a_model_that_crashes_a_worker_is_reported(monkeypatch):
+    monkeypatch.setenv(workers.ISOLATE, "1")
+    with pytest.raises(sa.ModelError, match=AT_ITS_PARAMETERS):
+        sa.simulate(ending_with(segfault), 100, threads=1)
+
+
+def test_a_worker_that_dies_once_costs_no_rows(monkeypatch, tmp_path):
+    marker = tmp_path / "died"
+
+    def die_once():
+        if not marker.exists():
+            marker.touch()
+            psutil.Process().kill()
+
+    monkeypatch.setenv(workers.ISOLATE, "1")
+    bank = sa.simulate(ending_with(die_once), 60, threads=1)
+    monkeypatch.delenv(workers.ISOLATE)
+    assert marker.exists() and bank.moments.equals(sa.simulate(ending_with(die_once), 60, threads=1).moments)
+
+
+def test_a_model_that_crashes_on_dask_is_reported(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    dask = pytest.importorskip("dask")
+    settings = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        distributed.LocalCluster(local_directory=str(tmp_path), silence_logs=50, **settings) as cluster,
+        distributed.Client(cluster) as client,
+        pytest.raises(sa.ModelError, match=AT_ITS_PARAMETERS),
+    ):
+        sa.simulate(ending_with(segfault), 100, client=client)
+
+
+def test_workers_do_not_outlive_a_killed_parent():
+    code = """
+import os, time, sbi_abm as sa
+
+def endless(theta, length, rng):
+    print(os.getpid(), flush=True)
+    time.sleep(120)
+
+sa.Task(sa.model(a=sa.Uniform(0, 1))(endless)).paths(threads=1)
+"""
+    settings = os.environ | {workers.ISOLATE: "1"}
+    with subprocess.Popen([sys.executable, "-c", code], env=settings, stderr=subprocess.PIPE, text=True) as parent:
+        worker = psutil.Process(int(parent.stderr.readline()))
+        assert worker.pid != parent.pid
+        parent.kill()
+
+    def is_alive():
+        try:
+            return worker.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 30
+    while is_alive() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert not is_alive()
