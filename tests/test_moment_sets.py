@@ -116,6 +116,7 @@ def test_moments_survive_pickling_and_a_record():
     record = json.loads(json.dumps(moments.to_record()))
     for copy in (pickle.loads(pickle.dumps(moments)), Moments.from_record(record, spreads, KINDS, INPUTS)):
         assert copy(FRAME).equals(moments(FRAME))
+    assert pickle.loads(pickle.dumps(Moments(lambda x: x.max())))([1, 3]).item() == 3
     absent = Moments.from_record(record, None, KINDS, INPUTS)
     assert not absent.can_compute and absent.to_record() == record
     with pytest.raises(sa.InputError, match="'spreads_peak' has changed"):

@@ -140,3 +140,14 @@ def test_switching_is_seen_where_large_moves_are_followed_and_not_in_a_linear_se
     moments = Moments(["switch_level", "switch_trend", "switch_turn"], {"a": "levels", "b": "levels"})
     measured = moments({"a": linear, "b": switching})
     assert abs(measured.filter(like="[a]")).max() < 0.03 < 0.07 < measured["switch_trend[b]"]
+
+
+@pytest.mark.parametrize("chosen", ["levels", "dynamics", "default", lambda x: x.std(axis=0)])
+def test_small_changes_on_a_large_level_are_not_rounded_away(chosen):
+    paths, inputs = economy(0)
+    moments = Moments(chosen, LEVELS, inputs)
+    near = moments(0.01 * paths.T)
+    far = moments(0.01 * paths.T + [1e6, 0, -3e7])
+    moved = near.index.str.match(r"(mean|first_.|last_.|minimum|maximum)\[[ac]")
+    np.testing.assert_allclose(far[~moved], near[~moved], rtol=1e-3, atol=1e-5)
+    assert (abs(far[moved]) > 0.999e6).all()

@@ -49,6 +49,10 @@ LAGGED = {
     "cross_sq": (s.CROSS, s.SQUARED, "mean product of squares"),
     "variance_ratio": (s.VARIANCE_RATIO, s.RAW, "variance ratio (1 if a random walk)"),
 }
+LEVEL_FREE = {
+    *("variance", "skewness", "kurtosis", "hurst", "acf", "variance_ratio"),
+    *(name for name in DYNAMICS.meanings if name.startswith(("ar_", "curve_", "drift_", "slope_"))),
+}
 SWITCHES = ("switch_level", "switch_trend", "switch_turn")
 RELATIONS = {  # how each family is written
     "corr": "corr_K[a~b]",
@@ -113,7 +117,8 @@ def define(name: str, layout: Layout = ONE_SERIES) -> Definition:
     series = "~".join(parts.variables) or layout.series[0]
     if series not in layout.series:
         raise unknown(f"series in the moment {name!r}:", series, layout.series)
-    return replace(_of_one_series(parts, layout.series.index(series)), series=(series,))
+    definition = _of_one_series(parts, layout.series.index(series))
+    return replace(definition, series=(series,), ignores_level=parts.family in LEVEL_FREE or parts.stem in LEVEL_FREE)
 
 
 @cache
@@ -175,12 +180,12 @@ def _relation(name: str, parts: Name, layout: Layout) -> Definition:
     if parts.family != "corr":
         var = VectorAutoregression(layout, is_static=parts.family == "slope")
         key, meaning = _of_the_var(name, parts, var)
-        return Definition(var, key, meaning, series, var.shortest)
+        return Definition(var, key, meaning, series, var.shortest, ignores_level=True)
     later, earlier = parts.variables
     first, last = _lags(parts, 0)
     meaning = f"correlation of {_spoken(later)} with {_spoken(earlier)}, {_in_words(first, last)}"
     located = (*layout.locate(later), *layout.locate(earlier))
-    return Definition(correlations, (*located, first, last), meaning, series, max(20, 2 * last + 2))
+    return Definition(correlations, (*located, first, last), meaning, series, max(20, 2 * last + 2), ignores_level=True)
 
 
 def _of_the_var(name: str, parts: Name, var: VectorAutoregression) -> tuple[tuple[int, int, int], str]:

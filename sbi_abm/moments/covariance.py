@@ -23,7 +23,7 @@ def bootstrap(moments: Moments, series: np.ndarray, block: int, n: int, rng: np.
     if not 1 <= block <= length // 2:
         raise InputError(f"block must lie between 1 and half the series' length, {length // 2:,}, but it is {block}.")
     inputs = [] if moments.inputs is None else [moments.inputs[:length]]
-    table = np.column_stack([series, *inputs]).astype(np.float32)
+    table = np.column_stack([series, *inputs])
     count = -(-length // block)
     blocks = np.resize(table, (count, block, table.shape[1]))  # the last one wraps round to the start
     picks = rng.integers(count, size=(n, count))

@@ -22,6 +22,7 @@ class Definition:
     series: tuple[str, ...] = ()  # those that it reads
     shortest: int = 20
     dimension: int = 0  # above zero for a measure of size: multiplying the series by c multiplies it by c^dimension
+    ignores_level: bool = False  # adding a constant to a series leaves it as it is
 
 
 @dataclass(frozen=True)

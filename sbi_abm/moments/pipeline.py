@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError, unknown
+from sbi_abm.models.packing import HoldsCode
 from sbi_abm.moments import sets
 from sbi_abm.moments.catalogue import ONE_SERIES, SETS, define
 from sbi_abm.moments.definition import Definition, Layout, Measure
 from sbi_abm.moments.own import Absent, OwnFunction
+from sbi_abm.moments.precision import far_from_zero
 from sbi_abm.moments.series import as_frame, as_numbers, as_series, check_series, is_bare
 
 MomentsLike = str | Callable | Iterable[str | Callable | Mapping[str, Callable]] | Mapping[str, Callable]
@@ -20,7 +22,7 @@ Choice = tuple[str, Callable | None]  # a name, with the user's function if it i
 FEWEST_PERIODS = 20  # the default set sheds moments to suit a short series, down to this length
 
 
-class Moments:
+class Moments(HoldsCode):
     """An ordered set of moments of some series. Call it on data for a Series, or on many paths for a DataFrame.
 
     Args:
@@ -211,15 +213,23 @@ class Moments:
         values = np.empty((len(paths), len(self)))
         with np.errstate(all="ignore"):
             paths = self._with_inputs(paths[:, None] if paths.ndim == 2 else paths, lengths)
+            single = np.require(paths, np.float32, ["C", "W"])
+            far = far_from_zero(paths, lengths)[:, :, None]
+            precise = np.where(far, paths, single) if far.any() else single
             for measure, (columns, keys) in self._plan.items():
-                values[:, columns] = measure(paths, lengths, keys)
+                values[:, columns] = measure(precise if isinstance(measure, OwnFunction) else single, lengths, keys)
+            if far.any():  # the moments that ignore the level are taken again without it
+                changes = np.require(precise - far * precise[:, :, :1], np.float32, ["C"])
+                free = [column for column, one in enumerate(self._definitions.values()) if one.ignores_level]
+                if free:
+                    values[:, free] = self.only(self.names[column] for column in free).compute(changes, lengths)
         if not self.layout.is_single:  # each measure sees only the rows that it reads
             counts = np.arange(paths.shape[2]) < lengths[:, None]
-            values[(counts & ~np.isfinite(paths).all(axis=1)).any(axis=1)] = np.nan
+            values[(counts & ~np.isfinite(single).all(axis=1)).any(axis=1)] = np.nan
         return values
 
     def _with_inputs(self, paths: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """In single precision, with every row of the layout."""
+        """The paths with every row of the layout."""
         if self.inputs is not None and self.layout.inputs and paths.shape[1] == len(self.layout.series):
             longest = lengths.max(initial=0)
             if len(self.inputs) < longest:
@@ -231,7 +241,7 @@ class Moments:
             paths = np.hstack([paths[:, :, :longest], np.broadcast_to(inputs, (len(paths), *inputs.shape))])
         if self.kinds and paths.shape[1] != len(self.layout.rows):
             raise InputError(f"Expected the series {', '.join(self.layout.series)}, but a path has {paths.shape[1]}.")
-        return np.require(paths, np.float32, ["C", "W"])
+        return paths
 
     @cached_property
     def _plan(self) -> dict[Measure, tuple[list[int], np.ndarray]]:

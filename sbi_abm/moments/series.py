@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError
-from sbi_abm.moments.statistics import RESOLUTION
+from sbi_abm.moments.precision import CONSTANT
 
 
 def as_numbers(values: Any) -> np.ndarray:
@@ -72,11 +72,8 @@ def check_series(series: pd.Series, subject: str) -> None:
             f"{subject} has {len(bad):,} NaN or infinite values, the first at {where}. "
             "Drop them, or read the prices with sa.read_returns, which bridges gaps."
         )
-    if values.var() <= RESOLUTION * values.mean() ** 2:
-        raise InputError(
-            f"{subject} is constant, or varies only beyond its sixth digit. "
-            "Check the column chosen, or subtract its level."
-        )
+    if np.ptp(values) <= CONSTANT * abs(values[0]):
+        raise InputError(f"{subject} is constant. Check the column chosen.")
 
 
 def _dated(index: pd.Index) -> pd.Index:
