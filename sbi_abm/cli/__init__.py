@@ -26,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(fitting.fit, fitting.facts, building.models, building.simulate, building.train),
+    *(fitting.fit, fitting.facts, building.models, building.simulate, building.merge, building.train),
     *(studying.check, studying.compare, studying.rank),
 ):
     app.command()(flattened(command))

@@ -1,4 +1,4 @@
-"""`models`, `simulate` and `train`."""
+"""`models`, `simulate`, `merge` and `train`."""
 
 import tomllib
 from pathlib import Path
@@ -51,6 +51,7 @@ def simulate(
     length: Annotated[str | None, Option(help="Of each path (default 2500), or a range such as 250:30000.")] = None,
     series: SeriesNames = None,
     inputs: Inputs = None,
+    start: Annotated[int, Option(metavar="ROW", help="The number of the first row, to make a part for merge.")] = 0,
     force: Force = False,
     setup: Setup,
     running: Running,
@@ -61,7 +62,7 @@ def simulate(
 
     try:
         bank = sa.simulate(
-            setup.task(model, length, series, inputs), n, path=output, overwrite=force, **running.options
+            setup.task(model, length, series, inputs), n, start=start, path=output, overwrite=force, **running.options
         )
     except OSError as error:
         raise InputError(
@@ -73,6 +74,23 @@ def simulate(
     say(f"{output} holds this bank: {bank}")
     for sentence in describe_failures(bank.theta.to_numpy(), bank.failed, bank.task.prior):
         note(sentence)
+
+
+def merge(
+    parts: Annotated[list[Path], Argument(help="Banks that were simulated apart, with --start, in any order.")],
+    *,
+    output: Output,
+    model: Annotated[str | None, Option(help="Your own, as file.py:name, if it was edited between the parts.")] = None,
+    moments: shared.MomentNames = None,
+    force: Force = False,
+) -> None:
+    """Merge the parts of a bank into the bank of one run."""
+    from sbi_abm.reporting.terminal import say
+
+    shared.check_free(output, force)
+    bank = sa.Bank.merge(parts, model=model, moments=shared.chosen_moments(moments))
+    bank.save(output)
+    say(f"{output} holds this bank: {bank}")
 
 
 def train(

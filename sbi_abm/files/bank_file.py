@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from sbi_abm.errors import InputError
 from sbi_abm.files.sealed import DAMAGE, Arrays, reading, seal, unseal
-from sbi_abm.files.writing import PathLike, replacing, writable
+from sbi_abm.files.writing import PathLike, replacing, successor, writable
 
 MAGIC = b"SBIABMBK"
 CHUNK_ROWS = 65_536
@@ -21,7 +21,7 @@ CHUNK_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Contents:
-    header: dict  # the task, the seed and the version of the random stream
+    header: dict  # the task, the seed, the version of the random stream and the number of the first row
     fingerprint: np.ndarray | None
     rows: Arrays
     end: int = 0  # the offset at which the last whole chunk ends
@@ -56,6 +56,16 @@ def load(path: PathLike) -> Contents:
         return _read(file, whole=True)
 
 
+def differences(stored: dict, wanted: dict) -> list[str]:
+    """The entries that make two headers those of different banks. Format 1 has fewer.
+
+    The values of a user's own moments are left to the fingerprint, since another processor rounds them otherwise.
+    """
+    old, new = (json.loads(json.dumps(one | one["task"])) for one in (stored, wanted))
+    ignored = ("task", "version", "first_row", "own_moments")
+    return [key for key in new if key in old and key not in ignored and old[key] != new[key]]
+
+
 class Journal:
     """Appends chunks to PATH.partial, which takes the place of PATH once it is whole. Use it within `locked`.
 
@@ -63,7 +73,7 @@ class Journal:
     """
 
     def __init__(self, path: PathLike, header: dict, overwrite: bool) -> None:
-        self.path, self.header, self.overwrite = writable(path), json.loads(json.dumps(header)), overwrite
+        self.path, self.header, self.overwrite = writable(path), header, overwrite
         finished = None if overwrite else self._find(self.path, whole=True)
         self._unfinished = self._find(_partial(self.path), whole=False)
         self.earlier = max(filter(None, (finished, self._unfinished)), key=lambda found: found.count, default=None)
@@ -77,10 +87,9 @@ class Journal:
         except InputError as error:
             cut_off_in_its_head = not whole and MAGIC.startswith(path.read_bytes()[: len(MAGIC)])
             return None if cut_off_in_its_head else self.refuse(str(error))
-        stored, wanted = (
-            one["task"] | {key: one[key] for key in ("seed", "stream")} for one in (found.header, self.header)
-        )
-        if found.count and (differing := [key for key in wanted if stored.get(key, wanted[key]) != wanted[key]]):
+        differing = differences(found.header, self.header)
+        differing += ["start"] if found.header["first_row"] != self.header["first_row"] else []
+        if found.count and differing:
             return self.refuse(f"{path.name!r} holds a different bank (other {', '.join(differing)}).")
         return found if found.count else None
 
@@ -104,7 +113,8 @@ class Journal:
             file.flush()
             count += len(chunk["lengths"])
 
-        with _partial(self.path).open("r+b" if resumed else "wb") as file:
+        partial = _partial(self.path)
+        with partial.open("r+b") if resumed else successor(partial, self.path) as file:
             if resumed:
                 file.truncate(file.seek(earlier.end))
             else:
@@ -113,7 +123,7 @@ class Journal:
             _write(file, {"rows": count}, {})
             file.flush()
             os.fsync(file.fileno())
-        os.replace(_partial(self.path), self.path)
+        os.replace(partial, self.path)
 
 
 @contextmanager
@@ -160,6 +170,7 @@ def _read(file: BinaryIO, whole: bool) -> Contents:
     if file.read(len(MAGIC)) != MAGIC:
         raise ValueError("it does not begin as a bank does")
     header, head = record()
+    header.setdefault("first_row", 0)  # format 1 had no parts
     shape = len(header["task"]["prior"]), len(header["task"]["moments"])
     rows, count, end = empty_rows(size // row_bytes(*shape), *shape), 0, file.tell()
     with suppress(*(() if whole else DAMAGE)):

@@ -7,7 +7,7 @@ from sbi_abm.models.step import StepModel
 from sbi_abm.results import predictive
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank, draw_bank
-from sbi_abm.simulation.fingerprint import POINTS, take_fingerprint
+from sbi_abm.simulation.fingerprint import PROBE_PATHS, take_fingerprint
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
@@ -45,9 +45,10 @@ class Simulator:
         """Paths that the method may still spend."""
         return self.runner.left - self.reserve
 
-    def bank(self, rows: int, earlier: Bank | None = None) -> Bank:
+    def bank(self, rows: int, earlier: Bank | None = None, fingerprint: np.ndarray | None = None) -> Bank:
         """So many draws from the prior in all, going on from an `earlier` bank of this simulator's."""
-        return draw_bank(self.runner, rows, self.seed, "explore", earlier.arrays() if earlier else None)
+        arrays = earlier.arrays() if earlier else None
+        return draw_bank(self.runner, rows, self.seed, "explore", arrays, fingerprint=fingerprint)
 
     def moments(self, theta: np.ndarray) -> np.ndarray:
         """All the task's moments for each row of theta, on fresh shocks. A failed path's row is NaN."""
@@ -71,9 +72,9 @@ class Simulator:
         paths, self.reserve = self.reserve, 0
         return predictive.simulate_facts(self.runner, draws, paths, self.data_seed)
 
-    def fingerprint(self, repeats: int) -> np.ndarray:
-        self.runner.spent += POINTS * repeats
-        return take_fingerprint(self.task, repeats, threads=self.runner.threads, client=self.runner.client)
+    def fingerprint(self) -> np.ndarray:
+        self.runner.spent += PROBE_PATHS
+        return take_fingerprint(self.task, threads=self.runner.threads, client=self.runner.client)
 
     def _fresh_keys(self, count: int) -> np.ndarray:
         return seeding.keys(self.data_seed, "fresh", self.spent + np.arange(count))

@@ -95,4 +95,4 @@ def noise_probe(simulator: Simulator) -> np.ndarray | None:
     model = simulator.task.model
     if isinstance(model, StepModel) or model.is_built_in:
         return None
-    return simulator.fingerprint(2)
+    return simulator.fingerprint()

@@ -1,50 +1,75 @@
-"""A model's fingerprint: its moments at a few parameter values, compared within Monte Carlo error.
+"""A model's fingerprint: rows that it once gave, each with all that is needed to make it again.
 
-A hash of paths would differ between processors. The same shocks are used each time, so the comparison is paired:
-it notices an edit far smaller than a moment's noise, yet passes a run whose paths rounding has sent elsewhere.
+They span the prior and the lengths, and most are a bank's own, so they cost nothing. With them goes a digest of the
+model's code. It refuses nothing, since a model can be rewritten and behave the same, or read a file and not; it only
+says how many rows are worth making again. A fingerprint is a plain array: the bytes of each row (docs/formats.md).
 """
 
-import warnings
+import time
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from sbi_abm.errors import InputError
-from sbi_abm.kernels.digest import mentions
-from sbi_abm.simulation import seeding
+from sbi_abm.files.sealed import Arrays
+from sbi_abm.kernels.digest import digest, mentions
+from sbi_abm.simulation import edits, seeding
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
 POINTS = 3
-MOST_REPEATS = 64
-FALSE_ALARMS = 1e-3  # of the whole comparison, were every path different
-ROUNDING = 0.05  # standard deviations
+PROBE_PATHS = 2 * POINTS  # the first rows, in which each point is run twice to see that the model has noise
+STORED_ROWS = 2000
+FEWEST_CHECKED = 32
+CHECKED_AFTER_AN_EDIT = 300  # which misses an edit to 2% of the rows once in 400 times
+CHECKING_SECONDS = 2.0  # for further rows after an edit
+UNKNOWN_CODE = 0
 
 
-def usual_repeats(rows: int) -> int:
-    """About 3% on top of a bank's cost, so that a slow simulator pays little."""
-    return int(np.clip(rows // 100, 8, MOST_REPEATS))
+def draw_rows(task: Task, seed: int, purpose: str, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The parameters and the length of each numbered row. Lengths are log-uniform."""
+    unit = seeding.uniforms(seed, f"{purpose} parameters", numbers, len(task.prior) + 1)
+    shortest, longest = task.lengths
+    lengths = np.rint(shortest * (longest / shortest) ** unit[:, 0]).astype(np.int32)
+    return task.prior.from_unit(unit[:, 1:]), lengths
 
 
-def take_fingerprint(task: Task, repeats: int = MOST_REPEATS, **workers: Any) -> np.ndarray:
-    """An array (repeats, points, moments)."""
-    points = task.prior.from_unit(0.2 + 0.6 * seeding.uniforms(0, "fingerprint points", POINTS, len(task.prior)))
-    keys = seeding.keys(0, "fingerprint", repeats * POINTS)
-    length = min(np.clip(2000, *task.lengths), max(30_000, task.moments.shortest))  # so that loading stays cheap
-    values = Runner(task, **workers).moments(np.tile(points, (repeats, 1)), keys, length)
-    return values.reshape(repeats, POINTS, -1)
+def take_fingerprint(task: Task, paths: int = PROBE_PATHS, **workers: Any) -> np.ndarray:
+    """Simulates so many paths over the prior. A few are enough where `with_rows` will add a bank's."""
+    numbers = np.concatenate([np.arange(POINTS), np.arange(paths - POINTS)])
+    theta, lengths = draw_rows(task, 0, "fingerprint", numbers)
+    keys = seeding.keys(0, "fingerprint", paths)
+    code = _code(task)
+    moments = Runner(task, **workers).moments(theta, keys, lengths)
+    if _code(task) != code:  # it keeps counters or records of its own
+        code = _code(task, with_state=False)
+    return _pack({"theta": theta, "moments": moments, "lengths": lengths}, keys, code)
+
+
+def with_rows(task: Task, fingerprint: np.ndarray, rows: Arrays, keys: np.ndarray) -> np.ndarray:
+    """A fingerprint's probe, followed by the first rows of a bank of the same model, one for each key."""
+    first = {name: array[: len(keys)] for name, array in rows.items()}
+    probe = _as_bytes(_rows(task, fingerprint)[:PROBE_PATHS])
+    return np.concatenate([probe, _pack(first, keys, code_of(task, fingerprint))])
+
+
+def code_of(task: Task, fingerprint: np.ndarray) -> int:
+    """The digest of the code that made it."""
+    return int(_rows(task, fingerprint)["code"][0])
 
 
 def check_fingerprint(task: Task, stored: np.ndarray | None, **workers: Any) -> None:
     """Refuses a model, or a user's moment, that no longer behaves as it did when `stored` was taken."""
     if stored is None or not task.can_simulate:
         return
-    old = stored[:MOST_REPEATS].astype(float)
-    new = take_fingerprint(task, len(old), **workers)
-    if np.allclose(new, old, rtol=1e-4, atol=1e-4 * _size(old), equal_nan=True):
-        return
-    new = new if len(new) == MOST_REPEATS else take_fingerprint(task, **workers)
-    moved = _moved(old, new.astype(float))
+    rows = _rows(task, stored)
+    runner = Runner(task, **workers)
+    is_edited = code_of(task, stored) not in (_code(task), _code(task, with_state=False))
+    if not is_edited:
+        rows = rows[: np.clip(len(rows) // 20, FEWEST_CHECKED, CHECKED_AFTER_AN_EDIT)]
+    again = _made_again(runner, rows)
+    moved = edits.moved_moments(runner, rows[: len(again)], again, is_edited)
     if moved.any():
         raise InputError(
             f"The model {task.model.name!r} has changed since these simulations were made: it now gives other values "
@@ -54,7 +79,10 @@ def check_fingerprint(task: Task, stored: np.ndarray | None, **workers: Any) -> 
 
 def check_noisy(task: Task, fingerprint: np.ndarray | None) -> tuple[str, ...]:
     """With no noise between runs, every method claims to know the parameters exactly. Returns any note on that."""
-    if fingerprint is None or np.isnan(fingerprint).all() or not np.array_equal(fingerprint[0], fingerprint[1], True):
+    if fingerprint is None:
+        return ()
+    first, second = np.split(_rows(task, fingerprint)["moments"][:PROBE_PATHS], 2)
+    if np.isnan(first).all() or not np.array_equal(first, second, equal_nan=True):
         return ()
     finding = f"The model {task.model.name!r} gives the same moments on every run"
     if mentions(task.model.function, "seed", "default_rng", "RandomState"):
@@ -65,23 +93,65 @@ def check_noisy(task: Task, fingerprint: np.ndarray | None) -> tuple[str, ...]:
     return (f"{finding}, so the intervals leave out all sampling error. If it should be random, draw from rng.",)
 
 
-def _size(values: np.ndarray) -> np.ndarray:
-    return abs(np.nan_to_num(values)).mean(axis=0)
+def _made_again(runner: Runner, rows: np.ndarray) -> np.ndarray:
+    """The present moments of the first rows: all of them if the model is quick, and else enough to tell."""
+
+    def run(batch: np.ndarray) -> np.ndarray:
+        return runner.moments(batch["theta"], batch["key"], batch["length"])
+
+    again = run(rows[:FEWEST_CHECKED])
+    deadline = time.perf_counter() + CHECKING_SECONDS  # from here, since the first rows may have had to compile
+    while (done := len(again)) < len(rows):
+        differing = np.count_nonzero(edits.disagreement(rows["moments"][:done], again))
+        if time.perf_counter() > deadline and (done >= CHECKED_AFTER_AN_EDIT or differing >= FEWEST_CHECKED):
+            break
+        again = np.concatenate([again, run(rows[done : done + max(done // 4, runner.workers)])])
+    return again
 
 
-def _moved(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """For each moment. The paired tests see a small edit on the same shocks; the ranks see a large one on any."""
-    from scipy import stats
+def _code(task: Task, with_state: bool = True) -> int:
+    settings = [getattr(task.model, one.name) for one in fields(task.model) if one.name not in ("prior", "moments")]
+    return int(digest(settings, task.moments.functions, with_state=with_state).text[:15], 16)
 
-    level = FALSE_ALARMS / (3 * old[0].size)
-    with warnings.catch_warnings(action="ignore"):  # of failed and constant rows, which give NaN and so no alarm
-        unit = np.nanstd(new, axis=0) + 2e-3 * _size(old) + 1e-300
-        change = (new[: len(old)] - old) / unit
-        moved = np.zeros(old.shape[1:], bool)
-        for paired in (change, change.reshape(-1, 1, old.shape[2])):  # at each point, then all points together
-            significant = stats.ttest_1samp(paired, 0, nan_policy="omit").pvalue < level
-            moved |= significant & (abs(np.nanmean(paired, axis=0)) > ROUNDING)
-        apart = stats.mannwhitneyu(old, new, nan_policy="omit").pvalue < level
-        moved |= apart & (abs(np.nanmedian(new, axis=0) - np.nanmedian(old, axis=0)) > ROUNDING * unit)
-    failing = abs(np.isnan(new).mean(axis=0) - np.isnan(old).mean(axis=0)) > min(0.99, 2.5 / np.sqrt(len(old)))
-    return (moved | failing).any(axis=0)
+
+def _layout(parameters: int, moments: int) -> np.dtype:
+    return np.dtype(
+        [
+            ("code", "<u8"),
+            ("key", "<u8"),
+            ("theta", "<f8", (parameters,)),
+            ("moments", "<f4", (moments,)),
+            ("length", "<i4"),
+        ]
+    )
+
+
+def _pack(rows: Arrays, keys: np.ndarray, code: int) -> np.ndarray:
+    columns = [np.full(len(keys), code), keys, rows["theta"], rows["moments"], rows["lengths"]]
+    layout = _layout(rows["theta"].shape[1], rows["moments"].shape[1])
+    return _as_bytes(np.rec.fromarrays(columns, layout))
+
+
+def _as_bytes(rows: np.ndarray) -> np.ndarray:
+    return np.frombuffer(rows.tobytes(), np.uint8).reshape(len(rows), rows.itemsize)
+
+
+def _rows(task: Task, fingerprint: np.ndarray) -> np.ndarray:
+    """As a record array."""
+    if fingerprint.ndim == 3:
+        fingerprint = _from_format_1(task, fingerprint)
+    moments = (fingerprint.shape[1] - _layout(len(task.prior), 0).itemsize) // 4
+    return np.frombuffer(fingerprint.tobytes(), _layout(len(task.prior), moments)).copy()
+
+
+def _from_format_1(task: Task, moments: np.ndarray) -> np.ndarray:
+    """It held moments alone, as (repeats, points, moments), at three central points and one length."""
+    repeats = len(moments)
+    points = task.prior.from_unit(0.2 + 0.6 * seeding.uniforms(0, "fingerprint points", POINTS, len(task.prior)))
+    length = min(np.clip(2000, *task.lengths), max(30_000, task.moments.shortest))
+    rows = {
+        "theta": np.tile(points, (repeats, 1)),
+        "moments": moments.reshape(repeats * POINTS, -1),
+        "lengths": np.full(repeats * POINTS, length),
+    }
+    return _pack(rows, seeding.keys(0, "fingerprint", repeats * POINTS), UNKNOWN_CODE)

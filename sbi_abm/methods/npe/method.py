@@ -4,7 +4,6 @@ import inspect
 import logging
 import time
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,6 @@ from sbi_abm.methods.survey import Survey, explore
 from sbi_abm.models.model import Model
 from sbi_abm.networks.optimise import usual_epochs
 from sbi_abm.results.fit import Fit
-from sbi_abm.simulation.fingerprint import usual_repeats
 from sbi_abm.simulation.task import Task, as_task
 
 BUDGET = 100_000
@@ -49,7 +47,7 @@ def fit_npe(task: Task | Model | str, returns: Any, **options: Any) -> Fit:
 
 
 def _explore(simulator: Simulator, **training: Any) -> Iterator[Survey]:
-    fingerprint = simulator.fingerprint(usual_repeats(simulator.left))
+    fingerprint = simulator.fingerprint()
     pilot = explore(simulator, 0.1, most=2000)
     yield pilot
 
@@ -64,5 +62,5 @@ def _explore(simulator: Simulator, **training: Any) -> Iterator[Survey]:
         f"{rows:,}",
         f"{np.ceil(seconds / 5) * 5:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min",
     )
-    bank = replace(simulator.bank(rows, timed), fingerprint=fingerprint)
+    bank = simulator.bank(rows, timed, fingerprint)
     yield train(bank, simulator.seed, **training).survey

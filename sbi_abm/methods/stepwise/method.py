@@ -136,7 +136,8 @@ class Stepwise:
     def save(self, path: PathLike) -> None:
         past, arrays = self.likelihood.to_record()
         arrays |= under("reach", self.reach.to_arrays())
-        arrays |= {"probe": self.likelihood.probe(), "fingerprint": take_fingerprint(self.task, 8)}
+        fingerprint = take_fingerprint(self.task, usual_budget(self.task, 1000))
+        arrays |= {"probe": self.likelihood.probe(), "fingerprint": fingerprint}
         sealed.save(KIND, path, ({"task": self.task.to_record(), "past": past}, arrays))
 
 

@@ -1,0 +1,95 @@
+"""The rows of a bank from simulations that were made elsewhere, perhaps in another language."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.errors import InputError
+from sbi_abm.files.sealed import Arrays
+from sbi_abm.moments.pipeline import as_table
+from sbi_abm.moments.series import as_numbers
+from sbi_abm.simulation import seeding
+from sbi_abm.simulation.task import Task
+
+PATHS_AT_ONCE = 64
+
+
+def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> Arrays:
+    """The arguments are those of `Bank.from_arrays`. The rows stay in the order given."""
+    if (paths is None) == (moments is None):
+        raise InputError("Give either paths= or moments=, with a row for each row of theta.")
+    if not task.series and (paths is not None or lengths is not None):
+        raise InputError("This task has bare moments and no series. Give moments= alone, or give the task a length=.")
+    theta = _as_columns("theta", theta, list(task.prior))
+    if paths is not None:
+        paths = _as_paths(paths, list(task.series))
+        lengths = [len(path) for path in paths]
+    lengths = _as_lengths(task, lengths)
+    if paths is not None:
+        moments = _measure(task, paths)
+    with np.errstate(over="ignore"):
+        moments = _as_columns("moments", moments, list(task.moments.names)).astype(np.float32)
+    if len(moments) != len(theta) or len(lengths) not in (1, len(theta)):
+        raise InputError(f"theta has {len(theta):,} rows, but the simulations or their lengths do not.")
+    _check_drawn_from_prior(task, theta)
+    moments[~np.isfinite(moments).all(axis=1)] = np.nan
+    return {"theta": theta, "moments": moments, "lengths": np.resize(lengths, len(theta))}
+
+
+def _as_columns(what: str, table: Any, names: list[str]) -> np.ndarray:
+    """As `as_table`, but a lone column needs neither its name nor a second axis."""
+    if len(names) == 1 and not isinstance(table, Mapping) and np.shape(table)[1:] in ((), (1,)):
+        table = as_numbers(table).reshape(-1, 1)
+    return as_table(what, table, names)
+
+
+def _as_paths(paths: Any, series: list[str]) -> list[np.ndarray]:
+    """Each as an array (length, series)."""
+    if isinstance(paths, pd.DataFrame):
+        paths = paths.to_numpy()
+    if isinstance(paths, Mapping) or not np.iterable(paths) or not len(paths := list(paths)) or np.isscalar(paths[0]):
+        raise InputError("paths must be an array or a list, with a path for each row of theta.")
+    return [_as_columns("Each path", path, series) for path in paths]
+
+
+def _as_lengths(task: Task, lengths: Any) -> np.ndarray:
+    shortest, longest = task.lengths
+    if lengths is None and shortest != longest:
+        raise InputError("The task has a range of lengths, so give each row's with lengths=.")
+    lengths = as_numbers(np.ravel(shortest if lengths is None else lengths))
+    if not ((shortest <= lengths) & (lengths <= longest)).all():
+        raise InputError(
+            f"The rows have lengths {lengths.min():.0f}..{lengths.max():.0f}, but the task's is {task.length}. "
+            "Give the task their length=."
+        )
+    return lengths.astype(np.int32)
+
+
+def _measure(task: Task, paths: list[np.ndarray]) -> np.ndarray:
+    task.moments.check_length(task.lengths[0])
+    moments = []
+    for start in range(0, len(paths), PATHS_AT_ONCE):
+        some = paths[start : start + PATHS_AT_ONCE]
+        lengths = np.array([len(path) for path in some])
+        block = np.zeros((len(some), len(task.series), lengths.max()))
+        for row, path in zip(block, some, strict=True):
+            row[:, : len(path)] = path.T
+        moments.append(task.moments.compute(block, lengths))
+    return np.concatenate(moments)
+
+
+def _check_drawn_from_prior(task: Task, theta: np.ndarray) -> None:
+    """A posterior inherits the distribution of the bank's parameters, whatever prior the task declares."""
+    if outside := np.sum(~np.isfinite(task.prior.log_prob(theta))):
+        raise InputError(f"{outside:,} rows of theta lie outside the prior. Give the task the prior they came from.")
+    ranks = np.linspace(0, 1, len(theta))[:, None]
+    unit = task.prior.to_unit(theta, seeding.generator(0, "cells of integers"))
+    gaps = abs(np.sort(unit, axis=0) - ranks).max(axis=0)
+    if gaps.max() > 0.02 + 2.7 / np.sqrt(len(theta)):  # Kolmogorov's bound at one in a million
+        name = list(task.prior)[gaps.argmax()]
+        raise InputError(
+            f"The values of {name!r} are not draws from its prior, {task.prior[name]}. "
+            "Give the task the prior they came from."
+        )
