@@ -9,7 +9,7 @@ from scipy.special import ndtr, stdtrit
 KNOTS = np.array([-2.0, -1.0, 0.0, 1.0, 2.0])  # standard deviations, were a fact normal
 FALSE_ALARMS = 0.005  # the chance that any fact of a right model is missed by more than `chance_miss`
 FEWEST_PATHS = 10
-TAIL = 0.1  # the share of simulations that count as extreme in a fact
+WEAKEST_LEVER = 0.15  # rank correlation
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,20 +51,19 @@ class Bands:
         return float(-stdtrit(max(self.paths // 2, 1), FALSE_ALARMS / 2 / max(facts, 1)))
 
 
-def lever(unit: np.ndarray, fact: np.ndarray, upwards: bool) -> tuple[int, bool] | None:
-    """The parameter that best takes a fact further in one direction, and whether it must rise for that.
+def lever(unit: np.ndarray, fact: np.ndarray) -> tuple[int, bool] | None:
+    """The parameter that moves a fact most, and whether the fact rises with it; None if none clearly does.
 
     Args:
-        unit: Draws from the prior, as its quantiles (rows, parameters).
-        fact: The fact in each row.
-        upwards: Whether the fact should be higher.
-
-    Returns:
-        None if the rows that go furthest that way are no different in any parameter.
+        unit: Simulations' parameters, as quantiles of the prior (rows, parameters).
+        fact: The fact in each row. Only its ranks count, so exploded paths do no harm.
     """
-    order = np.argsort(-fact if upwards else fact)
-    extreme = unit[order[: max(1, int(TAIL * len(order)))]]
-    leaning = extreme.mean(axis=0) - unit.mean(axis=0)
-    best = int(abs(leaning).argmax())
-    standard_error = np.sqrt(1 / 12 / len(extreme))
-    return (best, bool(leaning[best] > 0)) if abs(leaning[best]) > max(0.1, 3.3 * standard_error) else None
+    rows, parameters = unit.shape
+    if rows < parameters + FEWEST_PATHS:
+        return None
+    ranks = fact.argsort().argsort() / rows - 0.5
+    centred = unit - unit.mean(axis=0)
+    slopes = np.linalg.lstsq(centred, ranks)[0]
+    effects = slopes * centred.std(axis=0) / ranks.std()
+    best = int(abs(slopes).argmax())
+    return (best, bool(slopes[best] > 0)) if abs(effects[best]) > max(WEAKEST_LEVER, 3.3 / np.sqrt(rows)) else None

@@ -22,6 +22,7 @@ from sbi_abm.simulation.task import Task
 
 CLEAR_MISS = 3.0  # standard deviations
 MOST_BANK_ROWS = 5000  # plenty to see which parameter moves a fact
+FEWEST_NEAR_ROWS = 300
 KINDS = (*identification.KINDS, "missed fact")  # of the findings that are made here
 
 
@@ -135,7 +136,7 @@ class Concluder:
                 f"standard deviations: {value}, where the model gives {low} to {high}."
             )
             if failed[i]:
-                described.append(Finding("missed fact", "misfit", text + self._advice(i, miss > 0)))
+                described.append(Finding("missed fact", "misfit", text + self._advice(observed, i, miss > 0)))
             elif fitted[i]:
                 text += f" Among {fitted.sum()} fitted moments that can be chance."
                 described.append(Finding("missed fact", "caution", text, f"it misses {names[i]}, perhaps by chance"))
@@ -144,22 +145,26 @@ class Concluder:
                 described.append(Finding("missed fact", "caution", f"{text} It was not fitted.", brief))
         return described
 
-    def _advice(self, moment: int, upwards: bool) -> str:
-        if self._prior_rows is None:
+    def _advice(self, observed: np.ndarray, moment: int, too_high: bool) -> str:
+        """Which prior to widen, as the simulations nearest the data show it."""
+        if self.reach is None or self.bank is None or not len(self.bank):
             return ""
-        unit, moments = self._prior_rows
-        found = lever(unit, moments[:, moment], upwards)
+        unit, features = self._prior_rows
+        offsets = np.nan_to_num(features - self.reach.scaling(observed[: features.shape[1]]))
+        near = np.argsort(np.linalg.norm(offsets, axis=1))[: max(FEWEST_NEAR_ROWS, len(unit) // 4)]
+        found = lever(unit[near], features[near, moment])
         if found is None:
-            return " No parameter was seen to move it that way, so a wider prior is unlikely to help."
-        name = list(self.task.prior)[found[0]]
-        return (
-            f" To come nearer, widen the prior of {name} ({self.task.prior[name]}) {'up' if found[1] else 'down'}wards."
-        )
+            return " No parameter was seen to move it, so a wider prior is unlikely to help."
+        parameter, rises_with_it = found
+        name = list(self.task.prior)[parameter]
+        direction = "upwards" if rises_with_it == too_high else "downwards"
+        return f" To come nearer, widen the prior of {name} ({self.task.prior[name]}) {direction}."
 
     @cached_property
-    def _prior_rows(self) -> tuple[np.ndarray, np.ndarray] | None:
-        if self.bank is None or not len(self.bank):
-            return None
+    def _prior_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """Some of the bank's rows: the parameters as quantiles, and the moments on their common scale."""
+        assert self.bank is not None and self.reach is not None
         rows = np.flatnonzero(~self.bank.failed)
         rows = rows[:: -(-len(rows) // MOST_BANK_ROWS)]
-        return self.task.prior.to_unit(self.bank.theta.to_numpy()[rows]), self.bank.moments.to_numpy()[rows]
+        unit = self.task.prior.to_unit(self.bank.theta.to_numpy()[rows])
+        return unit, self.reach.scaling(self.bank.moments.to_numpy()[rows])

@@ -17,6 +17,7 @@ LogRatio = Callable[[np.ndarray], np.ndarray]  # of a posterior to the prior, at
 
 TAIL = 5e-4  # the share of a posterior's own draws that lie below its threshold
 MARGIN = 1.0  # nats by which that threshold is then lowered, for a network that is still rough
+LEAST_KEPT = 0.04  # of the last region: a network that would cut deeper has seen too few rows near the data
 POOL = 30_000  # weighted points that stand for a region
 COMPONENTS = 8
 FROM_THE_PRIOR = 0.05  # of the pool, which bounds the weights
@@ -47,11 +48,15 @@ class Region:
 
     def around(self, log_ratio: LogRatio, draws: np.ndarray, rng: np.random.Generator) -> "Region":
         """The part of this region where a posterior, of which these are draws, has nearly all its mass."""
-        threshold = float(np.quantile(log_ratio(draws), TAIL, method="lower")) - MARGIN
-        region = Region(((log_ratio, threshold), *self.cuts))
-        rough = region._pooled(draws[:3000], widening=4.0, rng=rng)
-        if not rough.share:  # the posterior lies outside the last region, and so is not to be trusted
-            return self
+        earlier = self.sample(POOL // 3, rng) if self.cuts else rng.standard_normal((POOL // 3, draws.shape[1]))
+        ratios = log_ratio(earlier)
+        threshold = min(
+            np.quantile(log_ratio(draws), TAIL, method="lower") - MARGIN,
+            np.quantile(ratios, 1 - LEAST_KEPT, method="lower"),
+        )
+        region = Region(((log_ratio, float(threshold)), *self.cuts))
+        guide = np.concatenate([draws[:500], earlier[ratios >= threshold][:2500]])
+        rough = region._pooled(guide, widening=2.0, rng=rng)
         return region._pooled(rough.sample(3000, rng), widening=1.5, rng=rng)
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
