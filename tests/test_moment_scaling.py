@@ -32,7 +32,12 @@ def test_an_identity_and_a_constant_input_leave_moments_out_and_refuse_none():
     values = moments.compute(paths).astype(np.float32)
     left_out = set(np.array(moments.names)[~distinct(values, moments)])
     of_the_identity = {name for name in moments if name.startswith(("var_", "slope", "switch")) and "output" in name}
-    assert left_out == {"mean[output]", *of_the_identity, *(name for name in moments if "tax" in name)}
+    assert left_out == {
+        "mean[output]",
+        "mean_change[output]",
+        *of_the_identity,
+        *(name for name in moments if "tax" in name),
+    }
 
 
 def test_idle_entries_of_a_vector_are_left_out_but_an_idle_function_is_refused():

@@ -36,6 +36,7 @@ def variance_ratio(x, q):
 
 PLAIN = {
     "mean": np.mean,
+    "mean_change": lambda x: np.diff(x).mean(),
     "variance": np.var,
     "mean_abs": lambda x: abs(x).mean(),
     "mean_sq": lambda x: np.mean(x**2),

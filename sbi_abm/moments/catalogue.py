@@ -28,6 +28,7 @@ class Plain(NamedTuple):
 
 PLAIN = {
     "mean": Plain(s.MEAN, s.RAW, "average value", 2),
+    "mean_change": Plain(s.MEAN_CHANGE, s.RAW, "average change in a period", 2),
     "variance": Plain(s.VARIANCE, s.RAW, "volatility, squared", 2, dimension=2),
     "mean_abs": Plain(s.MEAN, s.ABSOLUTE, "typical size of a move", 2, dimension=1),
     "mean_sq": Plain(s.MEAN, s.SQUARED, "mean square", 2, dimension=2),
@@ -50,7 +51,7 @@ LAGGED = {
     "variance_ratio": (s.VARIANCE_RATIO, s.RAW, "variance ratio (1 if a random walk)"),
 }
 LEVEL_FREE = {
-    *("variance", "skewness", "kurtosis", "hurst", "acf", "variance_ratio"),
+    *("mean_change", "variance", "skewness", "kurtosis", "hurst", "acf", "variance_ratio"),
     *(name for name in DYNAMICS.meanings if name.startswith(("ar_", "curve_", "drift_", "slope_"))),
 }
 SWITCHES = ("switch_level", "switch_trend", "switch_turn")

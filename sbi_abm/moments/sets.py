@@ -11,10 +11,13 @@ FEW = 3  # series, up to which each has all of its own moments
 ALL_PAIRS = 5  # series, up to which every pair has moments of its own
 
 # A series' own moments in the default set, by its kind. The VAR holds the rest of its short-run dynamics.
-AMONG_FEW = {"returns": SETS["stylized"], "levels": ("mean", "variance", "skewness", "kurtosis", "acf_1", "acf_5")}
+AMONG_FEW = {
+    "returns": ("mean", *SETS["stylized"]),
+    "levels": ("mean", "mean_change", "variance", "skewness", "kurtosis", "acf_1", "acf_5"),
+}
 AMONG_MANY = {
-    "returns": ("variance", "kurtosis", "acf_1", "acf_abs_1to10"),
-    "levels": ("mean", "variance", "kurtosis", "acf_2"),
+    "returns": ("mean", "variance", "kurtosis", "acf_1", "acf_abs_1to10"),
+    "levels": ("mean", "mean_change", "variance", "kurtosis", "acf_2"),
 }
 BESIDE_RETURNS = ("acf_25", "acf_100")  # volume and spreads remember as long as volatility does
 # Shown whether or not they were fitted, so that a model which fits the wrong thing is exposed.
@@ -35,9 +38,8 @@ def expand(name: str, layout: Layout) -> list[str]:
     if name == "correlations":
         return list(_correlations(_pairs(layout, everything=True), layout, range(5)))
     if parts.family not in RELATIONS:
-        return _for_each(
-            SETS.get(parts.stem, [parts.stem]), ["~".join(parts.variables)] if parts.variables else layout.series
-        )
+        series = ["~".join(parts.variables)] if parts.variables else layout.series
+        return _for_each(SETS.get(parts.stem, [parts.stem]), series)
     if parts.variables:
         return [name]
     if parts.family == "corr":
@@ -71,10 +73,11 @@ def always_shown(layout: Layout) -> list[str]:
     """The facts of each series by its kind, and the plain correlations between them and with the inputs."""
     if layout.is_single:
         return list(ALWAYS_SHOWN[layout.kinds[0]])
-    own = [
-        f"{stem}[{name}]" for name, kind in zip(layout.series, layout.kinds, strict=True) for stem in ALWAYS_SHOWN[kind]
-    ]
-    return [*own, *_correlations(_pairs(layout), layout, range(2 if len(layout.series) <= FEW else 1))]
+    names = []
+    for series, kind in zip(layout.series, layout.kinds, strict=True):
+        names += _for_each(ALWAYS_SHOWN[kind], [series])
+    lags = range(2 if len(layout.series) <= FEW else 1)
+    return [*names, *_correlations(_pairs(layout), layout, lags)]
 
 
 def _own_moments(layout: Layout) -> Iterator[str]:

@@ -6,7 +6,7 @@ from sbi_abm.kernels.jit import jit
 from sbi_abm.kernels.maths import bits_of, float_of, log_of_positive
 
 f32, i32, u64 = np.float32, np.int32, np.uint64
-MEAN, VARIANCE, SKEWNESS, KURTOSIS, HILL, ACF, CROSS, HURST, VARIANCE_RATIO, LEVERAGE = range(10)
+MEAN, VARIANCE, SKEWNESS, KURTOSIS, HILL, ACF, CROSS, HURST, VARIANCE_RATIO, LEVERAGE, MEAN_CHANGE = range(11)
 RAW, ABSOLUTE, SQUARED = range(3)
 BLOCK = 8192  # float32 sums restart this often, so that long series lose no accuracy
 RESOLUTION = 1e-11  # a variance this small, relative to the squared mean, is float32 rounding
@@ -132,6 +132,8 @@ def measure(paths: np.ndarray, lengths: np.ndarray, plan: np.ndarray, moments: n
             value = 0.0
             if statistic == MEAN:
                 value = mean[series] * dimension
+            elif statistic == MEAN_CHANGE:
+                value = (np.float64(x[n - 1]) - x[0]) / (n - 1)
             elif statistic == VARIANCE:
                 value = squares[series] / n * dimension**2
             elif statistic in (SKEWNESS, KURTOSIS):
