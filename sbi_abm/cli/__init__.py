@@ -36,7 +36,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # a name that its encoding lacks is spelt out
             stream.reconfigure(errors="backslashreplace")
-    os.environ.setdefault("SBI_ABM_ISOLATE", "1")  # a user's model that crashes cannot take the command with it
+    isolate = os.environ.get("SBI_ABM_ISOLATE", "")
+    os.environ["SBI_ABM_ISOLATE"] = isolate or "1"  # a user's model that crashes cannot take the command with it
     logger = logging.getLogger("sbi_abm")
     logger.addHandler(logging.StreamHandler())
     logger.setLevel(logging.INFO)
@@ -51,3 +52,5 @@ def main() -> None:
 
         note(f"Error: {error}")
         sys.exit(2)
+    finally:
+        os.environ["SBI_ABM_ISOLATE"] = isolate

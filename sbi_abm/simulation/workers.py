@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache, lru_cache, partial
 from typing import Any
 
@@ -98,19 +97,24 @@ class Workers:
         """A worker that dies cannot say why. So the rows that were running then run one by one, to find the cause."""
         while pieces:
             done = 0
-            with suppress(_WorkerDied):
+            try:
                 for values in self._map(job.packed, [rows.take(piece) for piece in pieces]):
                     yield pieces[done], values
                     done += 1
-            suspects = pieces[done : done + self.count]
-            pieces = pieces[done + self.count :]
-            for row in (piece[[i]] for piece in suspects for i in range(len(piece))):
-                try:
-                    (values,) = self._map(job.packed, [rows.take(row)])
-                except _WorkerDied:
-                    what = "ended the process that ran it: it exited, crashed or ran out of memory"
-                    raise job.model.failure(what, rows.theta[row[0]]) from None
-                yield row, values
+                return
+            except _WorkerDied as death:
+                first = max(done, death.piece)
+            yield from self._one_by_one(job, rows, np.concatenate(pieces[first : first + self.count]))
+            pieces = pieces[done:first] + pieces[first + self.count :]
+
+    def _one_by_one(self, job: Job, rows: Rows, suspects: np.ndarray) -> Iterator[Piece]:
+        for row in suspects[:, None]:
+            try:
+                (values,) = self._map(job.packed, [rows.take(row)])
+            except _WorkerDied:
+                what = "ended the process that ran it: it exited, crashed or ran out of memory"
+                raise job.model.failure(what, rows.theta[row[0]]) from None
+            yield row, values
 
     def _map(self, packed: bytes, pieces: list[Rows]) -> Iterator[np.ndarray]:
         return _on_dask(self.client, packed, pieces) if self.client else _in_processes(self.threads, packed, pieces)
@@ -134,7 +138,8 @@ def _is_isolated(job: Job) -> bool:
 
 
 class _WorkerDied(Exception):
-    pass
+    def __init__(self, piece: int = 0) -> None:
+        self.piece = piece  # the first that may have caused it
 
 
 def _in_processes(count: int, packed: bytes, pieces: list[Rows]) -> Iterator[np.ndarray]:
@@ -154,9 +159,9 @@ def _on_dask(client: Any, packed: bytes, pieces: list[Rows]) -> Iterator[np.ndar
 
     futures = client.map(partial(_evaluate_packed, packed), pieces, pure=False)
     try:
-        yield from (future.result() for future in futures)
+        yield from client.gather(futures)
     except KilledWorker:
-        raise _WorkerDied from None
+        raise _WorkerDied([future.status for future in futures].index("error")) from None
     finally:
         client.cancel(futures)
 
