@@ -5,14 +5,19 @@ import os
 import subprocess
 import sys
 import time
+import timeit
+from dataclasses import replace
 from math import exp
 from pathlib import Path
 
+import numba
 import numpy as np
 
 import sbi_abm as sa
 from benchmarks import baseline, line_by_line
 from benchmarks.reference import TASK, record, timed
+from sbi_abm.kernels.compiler import as_step
+from sbi_abm.models.behavioural_nk import behavioural_nk
 
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+bmi,+bmi2"}
 
@@ -62,6 +67,44 @@ def against_scalar_code():
     return figures
 
 
+def cpu_rate(work, count):
+    """Per CPU second, as the best of five after a warm-up."""
+    return count / min(timeit.repeat(work, timer=time.process_time, number=1, repeat=6)[1:])
+
+
+def several_series():
+    """`behavioural_nk` written as a user's own, at its defaults, against the same step in a scalar numba loop."""
+    task = sa.Task(replace(behavioural_nk), length=500)
+    theta = tuple(task.defaults)
+    step = as_step(behavioural_nk.function, double=True)
+    initial = behavioural_nk.initial
+
+    @numba.njit
+    def scalar(periods, rng):
+        path = np.empty((periods, 3))
+        state = initial
+        for t in range(periods):
+            state, path[t] = step(theta, state, (rng.standard_normal(), rng.standard_normal(), rng.standard_normal()))
+        return path
+
+    rng = np.random.default_rng(0)
+    periods = behavioural_nk.burn_in + task.length
+    ours = cpu_rate(lambda: task.paths(n=10_000, threads=1), 10_000 * periods)
+    theirs = cpu_rate(lambda: scalar(1000 * periods, rng), 1000 * periods)
+    bank = cpu_rate(lambda: sa.simulate(sa.Task("behavioural_nk", length=500), 5000, threads=1), 5000)
+    return {"periods_a_second": ours, "scalar_periods_a_second": theirs, "ratio": ours / theirs, "bank": bank}
+
+
+def volume():
+    """Facts of real volume beside `market`'s, with its parameters fitted to the S&P 500's returns alone."""
+    facts = [f"{name}[volume]" for name in ("variance", "skewness", "acf_1", "acf_5", "acf_25")]
+    task = sa.Task("market", [*facts, "corr_0[volume~returns.abs]"], 5030, series=["returns", "volume"])
+    columns = {"returns": "Adj Close", "volume": "Volume"}
+    figures = {name: task.moments(sa.read_series(name, columns)).to_dict() for name in ("sp500", "nasdaq")}
+    estimate = sa.load("market").fit(sa.read_returns("sp500")).estimate
+    return figures | {"market": task.moments(task.paths(estimate, 200)).median().to_dict()}
+
+
 def apart(call, **settings):
     """The result of a call in a process of its own, for a clean peak of memory or other compiler settings."""
     code = f"from benchmarks.simulation import *; print(json.dumps({call}))"
@@ -97,6 +140,8 @@ def main():
     figures["plain_python_two_cores_over_one"] = one / two
     figures["rows"] = {rows: apart(f"at_scale({rows})") for rows in (1_000_000, 10_000_000)}
     figures["a_million_rows"] = apart("memory_of_a_million_rows()")
+    figures["three_series"] = several_series()
+    figures["volume"] = volume()
     record("simulation", figures)
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import sbi_abm as sa
 from sbi_abm.simulation import workers
+from tests.test_several_series import FORMS, INPUTS
 
 AT_ITS_PARAMETERS = r"^At a=0\.9\d+, the model 'fragile' [^\n]*$"
 
@@ -60,7 +61,7 @@ def test_a_worker_that_dies_once_costs_no_rows(monkeypatch, tmp_path):
     assert marker.exists() and bank.moments.equals(sa.simulate(ending_with(die_once), 60, threads=1).moments)
 
 
-def test_a_model_that_crashes_on_dask_is_reported(tmp_path):
+def test_a_cluster_takes_series_and_inputs_and_reports_a_crash(tmp_path):
     distributed = pytest.importorskip("distributed")
     dask = pytest.importorskip("dask")
     settings = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
@@ -68,9 +69,11 @@ def test_a_model_that_crashes_on_dask_is_reported(tmp_path):
         dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         distributed.LocalCluster(local_directory=str(tmp_path), silence_logs=50, **settings) as cluster,
         distributed.Client(cluster) as client,
-        pytest.raises(sa.ModelError, match=AT_ITS_PARAMETERS),
     ):
-        sa.simulate(ending_with(segfault), 100, client=client)
+        task = sa.Task(FORMS["step"], series=["spread", "total"], inputs=INPUTS)
+        assert sa.simulate(task, 100, client=client).moments.equals(sa.simulate(task, 100, threads=1).moments)
+        with pytest.raises(sa.ModelError, match=AT_ITS_PARAMETERS):
+            sa.simulate(ending_with(segfault), 100, client=client)
 
 
 def test_workers_do_not_outlive_a_killed_parent():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import sbi_abm as sa
+from sbi_abm.simulation.runner import Runner
 
 LENGTH = 5030
 
@@ -77,6 +78,10 @@ def test_a_large_level_that_is_observed_keeps_its_small_changes():
     with needing_double():
         for model in (step, plain):
             assert sa.Task(model).paths().std() == pytest.approx(0.01, rel=0.05)
+            runner = Runner(sa.Task(model), threads=1)
+            assert runner.paths(np.array([[1e6]]), np.zeros(1, np.uint64), 2500).std() == pytest.approx(0.01, rel=0.05)
+            variances = sa.simulate(sa.Task(model, ["variance"]), 20, threads=1).moments
+            np.testing.assert_allclose(variances, 1e-4, rtol=0.15)
 
 
 @sa.step_model(state=(0.3,), observes="levels", stretch=sa.Uniform(3.7, 3.99), noise=sa.LogUniform(1e-9, 1e-3))

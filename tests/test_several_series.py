@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import sbi_abm as sa
+from sbi_abm.simulation import workers
 
 DECLARED = {
     "burn_in": 3,
@@ -235,3 +236,11 @@ def test_a_bank_measures_each_series_by_name():
         bank.moments["mean[total]"] / bank.theta["gain"], 3 + INPUTS["rate"].cumsum().mean(), 1e-5
     )
     assert bank.moments["mean[spread]"].mean() == pytest.approx((INPUTS["rate"] - INPUTS["tax"]).mean(), abs=0.03)
+
+
+@pytest.mark.parametrize("form", ["step", "frame"])
+def test_threads_and_processes_give_the_same_bank_and_paths(form, monkeypatch):
+    monkeypatch.setattr(workers, "PROCESSES_PAY_AFTER", 0)
+    task = sa.Task(FORMS[form], series=["spread", "total"], inputs=INPUTS, length=(100, 150))
+    assert sa.simulate(task, 200, threads=2).moments.equals(sa.simulate(task, 200, threads=1).moments)
+    np.testing.assert_array_equal(*(task.paths(n=130, length=120, threads=threads) for threads in (1, 2)))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.models.model import Request
 from sbi_abm.moments.pipeline import Moments
+from sbi_abm.moments.precision import far_from_zero
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.job import SAMPLE_ROWS, Job, Rows
 from sbi_abm.simulation.task import Task
@@ -57,7 +58,7 @@ class Runner:
         if task.series:
             task.moments.check_length(task.lengths[0])
         job = self._job(moments, int(lengths.max(initial=task.lengths[1])))
-        values = self._run(job, Rows(self.complete(theta), keys, lengths), (len(moments),))
+        values = self._run(job, Rows(self.complete(theta), keys, lengths), (len(moments),), np.float32)
         own = values[:, [name in task.moments.names for name in moments.names]]
         values[~np.isfinite(own).all(axis=1)] = np.nan
         return values
@@ -71,10 +72,13 @@ class Runner:
             full_theta: (n, all of the model's parameters), as `complete` makes it.
 
         Returns:
-            A float32 array (n, series, length).
+            An array (n, series, length). It is float32, unless that would lose small changes on a large level.
         """
         job = self.task.paths_job(full_theta, length, series)
-        return self._run(job, Rows(full_theta, keys, np.full(len(keys), length)), (len(job.kept), length))
+        rows = Rows(full_theta, keys, np.full(len(keys), length))
+        paths = self._run(job, rows, (len(job.kept), length), np.float64)
+        with np.errstate(all="ignore"):
+            return paths if far_from_zero(paths, rows.lengths).any() else paths.astype(np.float32)
 
     def complete(self, theta: np.ndarray) -> np.ndarray:
         """Rows of free parameters, with the fixed ones put in their places."""
@@ -101,12 +105,12 @@ class Runner:
         unit[::2] = np.where(unit[::2] < 0.5, CORNER, 1 - CORNER)
         return self.complete(self.task.prior.from_unit(unit))
 
-    def _run(self, job: Job, rows: Rows, shape: tuple[int, ...]) -> np.ndarray:
+    def _run(self, job: Job, rows: Rows, shape: tuple[int, ...], number: type) -> np.ndarray:
         count = len(rows.keys)
         if count > self.left:
             raise InputError(f"A budget of {self.budget:,} paths is too small for this step. Raise budget=.")
-        self.require_memory(count, 4 * int(np.prod(shape)))
-        result = np.empty((count, *shape), np.float32)
+        self.require_memory(count, np.dtype(number).itemsize * int(np.prod(shape)))
+        result: np.ndarray = np.empty((count, *shape), number)
         self._workers.fill(result, job, rows, later=0 if self.budget is None else self.left - count)
         self.spent += count
         return result
