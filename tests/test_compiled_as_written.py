@@ -144,6 +144,17 @@ def test_a_plain_numba_model_keeps_its_own_arithmetic():
         values(careful, a=0)
 
 
+@pytest.mark.filterwarnings("ignore::numba.NumbaWarning")
+def test_a_block_of_plain_python_finds_its_globals():
+    @numba.njit
+    def mixed(theta, length, rng):
+        with numba.objmode(value="float64"):
+            value = math.fsum(TABLE)
+        return np.full(length, value)
+
+    assert values(mixed)[0] == 6
+
+
 TABLE = np.arange(4.0)
 
 

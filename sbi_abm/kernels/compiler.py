@@ -73,7 +73,9 @@ def _options(function: Callable, given: dict[str, Any], pipeline: type, inherite
 def _copy(function: Any, bindings: dict[str, Any]) -> FunctionType:
     source = declared.source(function)
     # A cached function imports its module by name when it loads, and a user's file may not be importable.
-    scope = source.__globals__ | bindings | {"__name__": declared.COPIES}
+    # An `objmode` block, which is never cached, finds its globals only where the function has no module.
+    module = None if "objmode" in source.__code__.co_names else declared.COPIES
+    scope = source.__globals__ | bindings | {"__name__": module}
     copy = FunctionType(source.__code__, scope, source.__name__, source.__defaults__, source.__closure__)
     copy.__kwdefaults__ = source.__kwdefaults__
     return copy

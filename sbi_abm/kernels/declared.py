@@ -35,15 +35,15 @@ def is_jitclass(value: object) -> bool:
 
 def source(function: Any) -> Any:
     """The Python function behind a compiled one."""
-    inner = function._dispatcher if isinstance(function, DUFunc) else function
-    return inner._pyfunc if isinstance(inner, CFunc) else getattr(inner, "py_func", inner)
+    inner: Any = getattr(function, "_dispatcher") if isinstance(function, DUFunc) else function  # noqa: B009
+    return getattr(inner, "_pyfunc" if isinstance(inner, CFunc) else "py_func", inner)
 
 
 def options(function: Any) -> dict[str, Any]:
     """The keywords given to its decorator."""
     if not isinstance(function, Compiled):
         return {}
-    inner: Any = function._dispatcher if isinstance(function, DUFunc) else getattr(function, "_compiler", function)
+    inner: Any = getattr(function, "_dispatcher" if isinstance(function, DUFunc) else "_compiler")
     given = inner.targetoptions | {"locals": inner.locals or None}
     return {name: value for name, value in given.items() if value is not None and name not in ("nopython", "target")}
 

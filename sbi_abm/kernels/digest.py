@@ -88,10 +88,8 @@ class _Walk:
         return self._parts(value)
 
     def _parts(self, value: Any) -> list:
-        if isinstance(value, Dispatcher) and hasattr(value, "digest"):  # rebuilt here, from what its digest says
-            self.lifetime = min(self.lifetime, value.digest.lifetime)
-            self.links += value.digest.links
-            return [value.digest.text]
+        if isinstance(value, Dispatcher) and hasattr(value, "digest"):  # rebuilt here, with options that it names
+            return [value.digest.text, value.py_func]
         if declared.is_library_code(value) or isinstance(value, np.ufunc):
             return [getattr(value, "__module__", None), value.__name__]
         if isinstance(value, declared.Compiled):
@@ -119,6 +117,8 @@ class _Walk:
     def _function(self, function: FunctionType) -> list:
         code = function.__code__
         scope = function.__globals__
+        if "objmode" in code.co_names:  # its Python blocks look their names up in this very scope as they run
+            self._link(code)
         read = {name: scope[name] for name in _names(code, "LOAD_GLOBAL", "LOAD_NAME") if name in scope}
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         read |= {f"cell {name}": cell.cell_contents for name, cell in cells if cell != CellType()}
