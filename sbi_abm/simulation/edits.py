@@ -59,7 +59,8 @@ def moved_moments(runner: Runner, rows: np.ndarray, again: np.ndarray, is_edited
     is_paired = agreeing > 0.3 or (is_edited and near > 0.3)
     suspects = np.flatnonzero(moves.max(axis=1) > MATERIAL)
     if is_paired and len(suspects):
-        calm = _calm(runner, rows[examined][suspects], new[suspects], unit[suspects], moves[suspects].max(axis=1) / 10)
+        limits = np.minimum(moves[suspects].max(axis=1) / 10, MATERIAL)
+        calm = _calm(runner, rows[examined][suspects], new[suspects], unit[suspects], limits)
         if calm.any():
             return (moves[suspects[calm]] > MATERIAL).any(axis=0)
         identical = (rows["moments"] == again).all(axis=1)
