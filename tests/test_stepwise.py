@@ -1,13 +1,17 @@
+import pickle
+from dataclasses import fields, replace
+
 import numpy as np
 import pytest
 import torch
 from scipy.signal import lfilter
+from scipy.special import logsumexp
+from scipy.stats import norm
 
 import sbi_abm as sa
 from sbi_abm.methods.stepwise import coverage, load_stepwise
-from sbi_abm.networks.isolation import seeded
-from sbi_abm.networks.next_step import transition
-from sbi_abm.networks.next_step.past import Past
+from sbi_abm.methods.stepwise.likelihood import Likelihood
+from sbi_abm.methods.stepwise.sampling import Normal, sample_quickly
 from tests.autoregression import ar, assert_near_exact, fragile
 
 TASK = sa.Task(ar, ["acf_1", "variance"], 100)
@@ -23,7 +27,7 @@ def repeating(theta, length, rng):
 @pytest.fixture(scope="module", autouse=True)
 def short_checks():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(coverage, "MOST_SERIES", 80)
+        patch.setattr(coverage, "SERIES", 125)
         yield
 
 
@@ -46,7 +50,7 @@ def test_a_saved_network_fits_a_series_of_another_length(fit, tmp_path, capsys):
     other = loaded.fit(OTHER[:70], without=["variance"])
     assert_near_exact(other)
     assert other.verdict.status == "consistent"
-    assert "verdict only" in other.notes[-1]
+    assert any("verdict only" in note for note in other.notes)
     assert torch.equal(state, torch.get_rng_state())
     assert capsys.readouterr() == ("", "")
     assert loaded.fit(OTHER * 30).verdict.status == "rejected"
@@ -63,10 +67,14 @@ def test_a_file_needs_its_own_model_and_all_its_bytes(fit, tmp_path):
         load_stepwise(path, ar)
 
 
-def test_it_keeps_out_of_where_paths_fail():
-    fit = sa.fit_stepwise(TASK.replace(model=fragile), SERIES, budget=2500, epochs=4)
-    assert_near_exact(fit, high=0.5)
-    assert fit.draws["phi"].max() < 0.51
+@pytest.fixture(scope="module")
+def fragile_fit():
+    return sa.fit_stepwise(TASK.replace(model=fragile), SERIES, budget=2500, epochs=3)
+
+
+def test_it_keeps_out_of_where_paths_fail(fragile_fit):
+    assert_near_exact(fragile_fit, high=0.5)
+    assert fragile_fit.draws["phi"].max() < 0.51
 
 
 def test_state_beyond_the_summary_fails_the_check_and_gives_no_intervals():
@@ -75,7 +83,7 @@ def test_state_beyond_the_summary_fails_the_check_and_gives_no_intervals():
     assert not fit.details["coverage_passed"]
     assert fit.draws.empty
     assert fit.interval().isna().all(axis=None)
-    assert "phi (too narrow" in fit.notes[-1]
+    assert any("phi (too narrow" in note for note in fit.notes)
 
 
 @pytest.mark.parametrize(
@@ -94,31 +102,74 @@ def test_the_check_names_each_fault(shift, width, series, finding):
     assert coverage.judge(draws, truth)["finding"].item() == finding
 
 
-def test_the_quick_sum_equals_the_estimators_own_density():
-    with seeded(0), torch.no_grad():
-        estimator = transition.build(2, 5)
-        for weight in estimator.net.parameters():
-            weight.normal_()
-        theta, features, targets = torch.randn(19, 2), torch.randn(600, 5), torch.randn(600)
-        plain = [-estimator.loss(targets[:, None], torch.hstack([row.expand(600, 2), features])).sum() for row in theta]
-    quick = transition.summed(estimator, targets.numpy(), features.numpy())(theta.numpy())
-    np.testing.assert_allclose(quick, plain, rtol=1e-4)
+def test_the_check_catches_intervals_that_cover_80_percent():
+    rng = np.random.default_rng(0)
+
+    def share_passed(width):
+        trials = [(width * rng.standard_normal((200, 128, 2)), rng.standard_normal((200, 2))) for _ in range(60)]
+        return np.mean([coverage.passed(coverage.judge(*trial)) for trial in trials])
+
+    assert share_passed(1) > 0.85
+    assert share_passed(norm.ppf(0.9) / norm.ppf(0.95)) == 0
 
 
-@pytest.mark.parametrize("levels", [False, True])
-def test_a_summary_sees_only_the_past_and_leaves_out_explosions(levels):
-    past, changed = Past.fit(TASK.paths(n=20), levels), SERIES.copy()
-    changed[50:] = OTHER[50:]
-    (targets, features, _), (_, altered, _) = past(SERIES[None]), past(changed[None])
-    np.testing.assert_array_equal(features[:51], altered[:51])
-    assert (features[51] != altered[51]).any()
-    some = past(SERIES[None], np.array([[70, 0]]))
-    np.testing.assert_array_equal(some[0], targets[[70, 0]])
-    np.testing.assert_array_equal(some[1], features[[70, 0]])
-    changed[50:] = 1e30
-    targets, features, _ = past(changed[None])
-    assert len(targets) < 100
-    assert max(abs(targets).max(), abs(features).max()) < 200
+class Overconfident(Likelihood):
+    """Counts the evidence 1.7 times."""
+
+    def given(self, rows):
+        right = super().given(rows)
+        return lambda scores: 1.7 * right(scores)
+
+
+def test_a_posterior_that_is_somewhat_narrow_is_widened_to_the_right_one(fit):
+    wrong = Overconfident(*(getattr(fit.learnt.likelihood, field.name) for field in fields(Likelihood)))
+    widened = replace(fit.learnt, likelihood=wrong).fit(SERIES, budget=500)
+    assert widened.details["widening"] == pytest.approx(1.7**0.5, abs=0.2)
+    assert_near_exact(widened, ratio=1.2)
+    assert any("was widened" in note for note in widened.notes)
+
+
+@pytest.mark.parametrize("modes", [[0.5], [-1, 1]])
+def test_the_checks_sampler_finds_a_known_posterior(modes):
+    """One mode suits importance sampling; two narrow ones need its fallback."""
+    rng = np.random.default_rng(0)
+
+    def log_likelihood(scores):
+        first = logsumexp(norm.logpdf(scores[:, :1], modes, 0.02), axis=1)
+        return first + norm.logpdf(scores[:, 1], 1, 0.5)
+
+    draws = np.vstack([sample_quickly(log_likelihood, Normal.prior(2), 128, rng) for _ in range(10)])
+    np.testing.assert_allclose([draws[:, 1].mean(), draws[:, 1].var()], [0.8, 0.2], atol=0.05)
+    assert (abs(draws[:, 0]) - modes[-1]).std() == pytest.approx(0.02, rel=0.1)
+    assert (draws[:, 0] > 0).mean() == pytest.approx(1 / len(modes), abs=0.1)
+
+
+def test_draws_for_different_data_are_independent_and_a_call_repeats(fit):
+    first, second, again = (fit.learnt.fit(series, budget=500).draws["phi"] for series in (SERIES, OTHER, SERIES))
+    assert abs(first.corr(second, method="spearman")) < 0.1
+    assert first.equals(again)
+
+
+def test_a_fit_and_its_network_can_be_pickled(fit):
+    copy = pickle.loads(pickle.dumps(fit))
+    np.testing.assert_array_equal(copy.learnt.likelihood.probe(), fit.learnt.likelihood.probe())
+
+
+@pytest.mark.parametrize(("wild", "answers"), [(2, True), (30, False)])
+def test_steps_that_the_network_cannot_read_are_reported(fit, wild, answers):
+    series = SERIES.copy()
+    series[-wild:] += 500
+    other = fit.learnt.fit(series, without=["variance"], budget=500)
+    assert any(f"{wild} of the 100 periods, the first at position {100 - wild}" in note for note in other.notes)
+    assert other.draws.empty != answers
+
+
+def test_one_day_that_drives_the_answer_is_named(fragile_fit):
+    series = SERIES.copy()
+    series[39:41] = 2.5, -5
+    other = fragile_fit.learnt.fit(series, budget=500)
+    assert any("One day drives this answer: without position 40" in note for note in other.notes)
+    assert not any("One day" in note for note in fragile_fit.notes)
 
 
 def test_moments_alone_and_tiny_budgets_are_refused():

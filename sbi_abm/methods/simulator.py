@@ -65,7 +65,7 @@ class Simulator:
         paths = self.runner.paths(self.runner.complete(theta), self._fresh_keys(len(theta)), self.task.lengths[0])
         moments = self.task.moments.compute(paths)
         moments[~(abs(moments) < np.finfo(np.float32).max).all(axis=1)] = np.nan
-        return paths[:, 0], moments
+        return paths, moments
 
     def facts(self, draws: np.ndarray) -> pd.DataFrame:
         """Spends the reserve: the facts, fitted or not, of fresh paths spread over these draws."""

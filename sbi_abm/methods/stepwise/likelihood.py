@@ -1,91 +1,85 @@
-"""A learnt likelihood of whole series, and the posteriors that follow from it. Theta is held as normal scores."""
+"""A learnt likelihood of whole series. Theta is held as normal scores, in which the prior is standard normal."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import torch
 from scipy.spatial import KDTree
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
-from sbi_abm.files.sealed import Arrays, under, within
-from sbi_abm.methods.tempering import temper
-from sbi_abm.networks.isolation import seeded
-from sbi_abm.networks.network import weights_of
-from sbi_abm.networks.next_step import transition
-from sbi_abm.networks.next_step.past import Past
+from sbi_abm.files.sealed import Arrays
+from sbi_abm.models.priors import Prior
+from sbi_abm.networks.next_step.learnt import NextStep
 
-MOVES = 6
-SURVEYED, NEIGHBOURS = 4000, 12  # simulations that tell where paths fail: in all, and around any one theta
+NEIGHBOURS = 12  # simulations that tell whether paths fail around any one theta
+MOST_WILD = 0.1  # a path with a larger share of exploded steps has failed
 
 
-@dataclass(frozen=True, eq=False)
-class Normal:
-    """A normal distribution of scores: the prior itself, or a part of it."""
-
-    mean: np.ndarray
-    factor: np.ndarray
-
-    @classmethod
-    def prior(cls, parameters: int) -> "Normal":
-        return cls(np.zeros(parameters), np.eye(parameters))
-
-    @classmethod
-    def around(cls, scores: np.ndarray, widening: float) -> "Normal":
-        """So many times as wide as these draws, but in no direction wider than the prior."""
-        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(scores.T)))
-        return cls(scores.mean(axis=0), (axes * np.sqrt(np.clip(widening**2 * variances, 1e-10, 1))).T)
-
-    def __call__(self, standard: np.ndarray) -> np.ndarray:
-        return self.mean + standard @ self.factor
-
-    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
-        return self(rng.standard_normal((n, len(self.mean))))
+def exploded(rows: np.ndarray) -> np.ndarray:
+    """For each path of `rows` (..., steps, columns)."""
+    return rows[..., -1].mean(axis=-1) < 1 - MOST_WILD
 
 
 @dataclass(frozen=True, eq=False)
 class Likelihood:
-    """The chance that a path survives, times the density of each of its steps given that it does."""
+    """The chance that a path survives, times the density of each of its steps given that it does.
 
-    past: Past
-    estimator: Any
-    surveyed: np.ndarray  # draws from the prior, as its quantiles
-    failed: np.ndarray  # whether each one's path did
+    Attributes:
+        prior: Of the free parameters.
+        next_step: The network.
+        unbounded: For each parameter, whether the network takes its score in place of its quantile.
+        surveyed: Where paths were simulated, as the prior's quantiles.
+        failed: Whether each of them did.
+    """
 
-    def sample(self, series: np.ndarray, prior: Normal, particles: int, rng: np.random.Generator) -> np.ndarray:
-        summed = transition.summed(self.estimator, *self.past(series[None])[:2])
+    prior: Prior
+    next_step: NextStep
+    unbounded: np.ndarray
+    surveyed: np.ndarray
+    failed: np.ndarray
 
-        def log_likelihood(standard: np.ndarray) -> np.ndarray:
-            unit = ndtr(prior(standard))
-            return summed(transition.encode(unit)) + self.log_survival(unit)
+    def given(self, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The log likelihood of one series' `rows`, as a function of rows of scores."""
+        of_steps = self.next_step.log_likelihood(rows)
+        return lambda scores: of_steps(self.encode(scores)) + self.log_survival(scores)
 
-        return prior(temper(log_likelihood, len(prior.mean), particles, MOVES, rng))
+    def encode(self, scores: np.ndarray) -> np.ndarray:
+        """Theta for the network: with mean zero and variance one, and linear in it under a uniform or normal prior."""
+        unit = ndtr(scores)
+        for column, marginal in enumerate(self.prior.values()):
+            if marginal.discrete:  # every score in an integer's cell is the same theta
+                unit[:, column] = marginal.to_unit(marginal.from_unit(unit[:, column]))
+        return np.where(self.unbounded, scores, (unit - 0.5) * np.sqrt(12)).astype(np.float32)
 
-    def log_survival(self, unit: np.ndarray) -> np.ndarray:
+    def log_survival(self, scores: np.ndarray) -> np.ndarray:
         """Where every path fails the network has learnt nothing, and might say anything."""
         if not self.failed.any():
-            return np.zeros(len(unit))
+            return np.zeros(len(scores))
+        _, nearest = self._tree.query(ndtr(scores), NEIGHBOURS, eps=1)
         with np.errstate(divide="ignore"):
-            return np.log1p(-self.failed[self._tree.query(unit, NEIGHBOURS, eps=1)[1]].mean(axis=1))
+            return np.log1p(-self.failed[nearest].mean(axis=1))
 
     @cached_property
     def _tree(self) -> KDTree:
         return KDTree(self.surveyed)
 
     def probe(self) -> np.ndarray:
-        """Log likelihoods of a made-up series, by which a loaded network shows that it still computes the same."""
-        series = self.past.start * self.past.levels + self.past.size * np.sin(np.arange(20))
-        return transition.summed(self.estimator, *self.past(series[None])[:2])(transition.encode(self.surveyed[:8]))
+        """Log likelihoods of made-up series, by which a loaded network shows that it still computes the same."""
+        past = self.next_step.past
+        waves = [
+            scale.start * scale.levels + scale.size * np.sin(np.arange(20) + phase)
+            for phase, scale in enumerate(past.series + past.inputs)
+        ]
+        path, inputs = np.split(np.array(waves), [len(past.series)])
+        return self.next_step.log_likelihood(past(path[None], inputs)[0])(self.encode(ndtri(self.surveyed[:8])))
 
     def to_record(self) -> tuple[dict, Arrays]:
-        arrays = {"surveyed": self.surveyed, "failed": self.failed}
-        return asdict(self.past), arrays | under("network", weights_of(self.estimator))
+        header, arrays = self.next_step.to_record()
+        return header, arrays | {"unbounded": self.unbounded, "surveyed": self.surveyed, "failed": self.failed}
 
     @classmethod
-    def from_record(cls, header: dict, arrays: Arrays) -> "Likelihood":
-        past = Past(**header)
-        with seeded(0):
-            estimator = transition.build(arrays["surveyed"].shape[1], past.features)
-        estimator.load_state_dict({name: torch.tensor(array) for name, array in within("network", arrays).items()})
-        return cls(past, estimator.eval(), arrays["surveyed"], arrays["failed"])
+    def from_record(cls, prior: Prior, header: dict, arrays: Arrays) -> "Likelihood":
+        next_step = NextStep.from_record(header, arrays, len(prior))
+        unbounded = arrays.get("unbounded", np.zeros(len(prior), bool))  # format 1 took only quantiles
+        return cls(prior, next_step, unbounded, arrays["surveyed"], arrays["failed"])

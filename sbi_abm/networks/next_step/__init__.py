@@ -1,1 +1,1 @@
-"""The density of the next observation of a series, given theta and its past."""
+"""A network for the density of a model's next period, given theta, the inputs and the past."""

@@ -9,11 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MOMENTUM, MEMORY = 0.95, 0.99
+MOMENTUM = 0.95
+MEMORY = 0.99
 REFRESH = 20  # steps between eigendecompositions
 
 
 class Soap(torch.optim.Optimizer):
+    """A vector counts as one column, and three axes as a stack of matrices."""
+
     def __init__(self, parameters: Iterable[Tensor], rate: float) -> None:
         super().__init__(parameters, {"lr": rate})
         self.steps = 0
@@ -24,17 +27,20 @@ class Soap(torch.optim.Optimizer):
         self.steps += 1
         rate = group["lr"] * (1 - MEMORY**self.steps) ** 0.5 / (1 - MOMENTUM**self.steps)
         for weight in group["params"]:
-            gradient, state = weight.grad.view(len(weight), -1), self.state[weight]
+            gradient = weight.grad if weight.dim() > 1 else weight.grad[:, None]
+            rows = gradient @ gradient.mT
+            columns = gradient.mT @ gradient
+            state = self.state[weight]
             if not state:
-                state["mean"], state["square"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
-                state["rows"], state["columns"] = (gradient.new_zeros(size, size) for size in gradient.shape)
-            state["rows"].addmm_(gradient, gradient.T, beta=MEMORY)
-            state["columns"].addmm_(gradient.T, gradient, beta=MEMORY)
+                shapes = {"mean": gradient, "square": gradient, "rows": rows, "columns": columns}
+                state.update({name: torch.zeros_like(like) for name, like in shapes.items()})
+            state["rows"].lerp_(rows, 1 - MEMORY)
+            state["columns"].lerp_(columns, 1 - MEMORY)
             if self.steps % REFRESH == 1 or self.steps < REFRESH:
                 # Eigenvectors come sorted, so each keeps its place, and the squares gathered there stay about right.
                 state["bases"] = [torch.linalg.eigh(state[side].double())[1].float() for side in ("rows", "columns")]
             left, right = state["bases"]
             state["mean"].lerp_(gradient, 1 - MOMENTUM)
-            state["square"].lerp_((left.T @ gradient @ right).square_(), 1 - MEMORY)
-            turned = (left.T @ state["mean"] @ right).div_(state["square"].sqrt().add_(1e-8))
-            weight.view_as(gradient).addmm_(left @ turned, right.T, alpha=-rate)
+            state["square"].lerp_((left.mT @ gradient @ right).square_(), 1 - MEMORY)
+            turned = (left.mT @ state["mean"] @ right).div_(state["square"].sqrt().add_(1e-8))
+            weight.view_as(gradient).sub_(left @ turned @ right.mT, alpha=rate)

@@ -1,116 +1,123 @@
-"""The density of the next move given theta and the past: sbi's mixture density network, on an embedding in two towers.
+"""The density of the next period given theta and the past, as a product over the series in their order.
 
-    mixture = linear(gates(linear(a(theta) * b(past))))
+Each series' factor is a mixture of normals (Bishop, 1994) around a regression whose slopes depend on theta:
 
-Because theta and the past meet only in that product, a series goes through its tower once, and its likelihood under
-many thetas is then two small matrix products. That makes it affordable to check hundreds of posteriors. The gates let
-the next move blend between rules, as it does where agents switch.
+    (residual - slopes(theta) . terms) / unit  ~  mixture(gates(a(theta) * b(past, this period's earlier series)))
+
+Because theta and the past meet only in those products, a series goes through its tower once, and its likelihood under
+many thetas is then a few small matrix products. The gates let the next move blend between rules, as it does where
+agents switch. The regression gives the precision in linear effects that a network is slow to learn.
 """
 
-from collections.abc import Callable
-from typing import Any
+import math
+from dataclasses import dataclass
 
-import numpy as np
 import torch
-from sbi.neural_nets.estimators.mixture_density_estimator import MixtureDensityEstimator, MultivariateGaussianMDN
 from torch import Tensor, nn
 
-from sbi_abm.kernels.compiler import cached
-from sbi_abm.kernels.maths import exp, log_of_positive
+WIDTHS = (64, 96, 128)  # for one series, two, and more
+RANK = 32
+GATES = 12
+COMPONENTS = 3
+USUAL_LEVERAGE = 1.5  # the regressors' mean square, which is one on typical data
 
-f32 = np.float32
-WIDTH, RANK, GATES, COMPONENTS = 64, 32, 12, 3
-STEPS_AT_ONCE, THETAS_AT_ONCE = 512, 16  # so that the mixtures stay in cache
+
+@dataclass(frozen=True)
+class Steps:
+    """All that follows from rows alone, whatever theta is."""
+
+    embedded: Tensor  # (paths, steps, series, RANK)
+    terms: Tensor  # (paths, steps, terms): the regressors, then the residuals
+    residuals: Tensor  # (paths, steps, series)
+    units: Tensor  # (paths, steps, series)
+    tame: Tensor  # (paths, steps, 1)
 
 
 class Tower(nn.Module):
-    def __init__(self, features: int) -> None:
+    """Maps (..., features) to (..., series, RANK)."""
+
+    def __init__(self, features: int, series: int) -> None:
         super().__init__()
-        self.straight = nn.Linear(features, RANK)
+        width = WIDTHS[min(series, len(WIDTHS)) - 1]
+        self.straight = nn.Linear(features, series * RANK)
         self.curved = nn.Sequential(
-            nn.Linear(features, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU(), nn.Linear(WIDTH, RANK)
+            nn.Linear(features, width), nn.SiLU(), nn.Linear(width, width), nn.SiLU(), nn.Linear(width, series * RANK)
         )
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.straight(features) + self.curved(features)
+        return (self.straight(features) + self.curved(features)).unflatten(-1, (-1, RANK))
 
 
-class Towers(nn.Module):
-    """Takes theta's columns, then the past's."""
+class EachSeries(nn.Module):
+    """A linear layer for each series, from (series, inputs, rows) to (series, outputs, rows)."""
 
-    def __init__(self, parameters: int, features: int) -> None:
+    def __init__(self, series: int, inputs: int, outputs: int, gain: float) -> None:
         super().__init__()
-        self.columns = [parameters, features]
-        self.theta, self.past = Tower(parameters), Tower(features)
-        self.gates = nn.Linear(RANK, 2 * GATES)
+        bound = gain / math.sqrt(inputs)
+        self.weight = nn.Parameter(torch.empty(series, outputs, inputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(series, outputs, 1).uniform_(-bound, bound))
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        theta, past = inputs.split(self.columns, dim=-1)
-        return nn.functional.glu(self.gates(self.theta(theta) * self.past(past)))
-
-
-def build(parameters: int, features: int) -> Any:
-    mixture = MultivariateGaussianMDN(
-        1, GATES, GATES, COMPONENTS, nn.Identity(), epsilon=1e-12, custom_initialization=True
-    )
-    return MixtureDensityEstimator(
-        mixture, torch.Size([1]), torch.Size([parameters + features]), Towers(parameters, features)
-    )
+    def forward(self, columns: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, self.weight, columns)
 
 
-def encode(unit: np.ndarray) -> np.ndarray:
-    """The prior's quantiles, with mean zero and variance one. Under a uniform prior they are linear in theta."""
-    return ((unit - 0.5) * np.sqrt(12)).astype(f32)
+class Transition(nn.Module):
+    """The network.
 
+    Args:
+        parameters: How many there are in theta.
+        columns: `Past.columns`, the layout of the rows that it reads.
+    """
 
-def summed(estimator: Any, targets: np.ndarray, features: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """For one series: the estimator's log density, summed over its steps, as a function of rows of encoded theta."""
-    towers, add_densities = estimator.embedding_net, cached(_add_densities)
-    heads = [estimator.net._logits_layer, estimator.net._means_layer, estimator.net._unconstrained_diagonal_layer]
-    with torch.inference_mode():
-        weights = torch.cat([head.weight for head in heads])[None]
-        biases = torch.cat([head.bias for head in heads]).numpy()
-        pasts = [part.T.contiguous() for part in towers.past(torch.as_tensor(features)).split(STEPS_AT_ONCE)]
+    def __init__(self, parameters: int, columns: list[int]) -> None:
+        super().__init__()
+        features, regressors, series = columns[:3]
+        self.columns = columns
+        self.theta = Tower(parameters, series)
+        self.past = Tower(features, series)
+        self.present = nn.Parameter(torch.zeros(series, RANK, 3 * series))  # three readings of each series
+        self.slopes = EachSeries(series, RANK, regressors + series, gain=0)
+        self.gates = EachSeries(series, RANK, 2 * GATES, gain=1)
+        self.mixture = EachSeries(series, GATES, 3 * COMPONENTS, gain=0.1)  # logits, means and raw precisions
+        self.mixture.bias.data[:, -COMPONENTS:, 0] = torch.linspace(0.2, 1.2, COMPONENTS)
+        # A series may see only those before it in the same period.
+        earlier = torch.ones(series, series).tril(-1)
+        self.visible_present = earlier.repeat(1, 3)[:, None]
+        self.visible_terms = torch.hstack([torch.ones(series, regressors), earlier])
 
-    @torch.inference_mode()
-    def evaluate(theta: np.ndarray) -> np.ndarray:
-        totals, readers = np.zeros(len(theta)), towers.theta(torch.as_tensor(theta))[:, None] * towers.gates.weight
-        for first in range(0, len(theta), THETAS_AT_ONCE):
-            rows = slice(first, first + THETAS_AT_ONCE)
-            for piece, past in enumerate(pasts):
-                hidden = nn.functional.glu((readers[rows] @ past).add_(towers.gates.bias[:, None]), dim=1)
-                add_densities((weights @ hidden).numpy(), biases, targets[piece * STEPS_AT_ONCE :], totals[rows])
-        return totals - len(targets) * np.log(2 * np.pi) / 2
+    def read_theta(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """For rows of theta: their embedding (n, series, RANK), and their slopes (n, series, terms)."""
+        embedded = self.theta(theta)
+        return embedded, self.slopes(embedded.permute(1, 2, 0)).permute(2, 0, 1) * self.visible_terms
 
-    return evaluate
+    def read_rows(self, rows: Tensor) -> Steps:
+        summary, regressors, residuals, magnitudes, units, tame = rows.split(self.columns, dim=-1)
+        shocks = 4 * torch.asinh(residuals / units / 4)
+        weights = (self.present * self.visible_present).flatten(0, 1)
+        readings = torch.cat([shocks, shocks.abs(), magnitudes], dim=-1)
+        present = nn.functional.linear(readings, weights).unflatten(-1, (-1, RANK))
+        return Steps(self.past(summary) + present, torch.cat([regressors, residuals], dim=-1), residuals, units, tame)
 
+    def log_density(self, theta: Tensor, steps: Steps) -> Tensor:
+        """Of each residual over its unit, (paths, steps, series), given a row of theta for each path."""
+        embedded, slopes = self.read_theta(theta)
+        targets = (steps.residuals - steps.terms @ slopes.mT) / steps.units
+        products = (embedded[:, None] * steps.embedded).flatten(0, 1).permute(1, 2, 0)
+        hidden = nn.functional.glu(self.gates(products), dim=1)
+        logits, means, raw = self.mixture(hidden).chunk(3, dim=1)
+        roots = nn.functional.softplus(raw) + 1e-12  # of the precisions
+        heights = logits + roots.log() - (roots * (targets.flatten(0, 1).T[:, None] - means)) ** 2 / 2
+        densities = heights.logsumexp(dim=1) - logits.logsumexp(dim=1) - math.log(2 * math.pi) / 2
+        return densities.T.view_as(targets)
 
-def _add_densities(mixtures: np.ndarray, biases: np.ndarray, targets: np.ndarray, totals: np.ndarray) -> None:
-    """`mixtures` is (thetas, outputs, steps): each component's logit, then each one's mean, then its raw precision."""
-    steps = mixtures.shape[2]
-    roots, work = np.empty((COMPONENTS, steps), f32), np.empty((4, steps), f32)
-    top_logit, top_height, weight, density = work[0], work[1], work[2], work[3]
-    for row in range(len(mixtures)):
-        for t in range(steps):
-            top_logit[t], top_height[t], weight[t], density[t] = -np.inf, -np.inf, 0, 0
-        for k in range(COMPONENTS):
-            logits, means, raw = mixtures[row, k], mixtures[row, COMPONENTS + k], mixtures[row, 2 * COMPONENTS + k]
-            root, logit_bias, mean_bias, raw_bias = roots[k], biases[k], biases[COMPONENTS + k], biases[-COMPONENTS + k]
-            for t in range(steps):
-                value = raw[t] + raw_bias
-                small = exp(-abs(value))  # softplus, exact also where 1 + small rounds to 1
-                root[t] = max(value, f32(0)) + (log_of_positive(f32(1) + small) if small > f32(1e-4) else small)
-            for t in range(steps):
-                logits[t] += logit_bias
-                means[t] = logits[t] - f32(0.5) * (root[t] * (targets[t] - means[t] - mean_bias)) ** 2
-            for t in range(steps):
-                top_logit[t], top_height[t] = max(top_logit[t], logits[t]), max(top_height[t], means[t])
-        for k in range(COMPONENTS):
-            logits, heights, root = mixtures[row, k], mixtures[row, COMPONENTS + k], roots[k]
-            for t in range(steps):
-                weight[t] += exp(logits[t] - top_logit[t])
-                density[t] += exp(heights[t] - top_height[t]) * root[t]
-        total = f32(0)
-        for t in range(steps):
-            total += log_of_positive(density[t] / weight[t] + f32(1e-37)) + top_height[t] - top_logit[t]
-        totals[row] += total
+    def loss(self, theta: Tensor, rows: Tensor) -> Tensor:
+        """For each path, the mean over its rows of their negative log density.
+
+        Steps that follow an unusually large past count for less, or nearly explosive paths would drown the gradient.
+        A weight that depends on the past alone does not change which density is best.
+        """
+        steps = self.read_rows(rows)
+        regressors = steps.terms[..., : self.columns[1]]
+        leverage = regressors.square().mean(dim=-1, keepdim=True) / steps.units**2
+        weights = steps.tame * (USUAL_LEVERAGE / leverage).clamp(max=1)
+        return -(weights * self.log_density(theta, steps)).sum(dim=-1).mean(dim=-1)
