@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import subprocess
 import sys
 import time
@@ -27,9 +28,6 @@ def ending_with(end):
 
 
 def segfault():
-    import faulthandler
-
-    faulthandler.disable()
     ctypes.string_at(0)
 
 
@@ -41,10 +39,15 @@ def test_a_model_that_exits_here_is_reported(end):
     assert (os._exit, os.abort) == exits
 
 
-def test_a_model_that_crashes_a_worker_is_reported(monkeypatch):
-    monkeypatch.setenv(workers.ISOLATE, "1")
-    with pytest.raises(sa.ModelError, match=AT_ITS_PARAMETERS):
-        sa.simulate(ending_with(segfault), 100, threads=1)
+def test_a_model_that_crashes_at_once_ends_the_command_with_one_line(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import ctypes, sbi_abm as sa\n"
+        "@sa.model(a=sa.Uniform(0.9, 1))\n"
+        "def fragile(theta, length, rng): ctypes.string_at(0)"
+    )
+    command = [sys.executable, "-m", "sbi_abm", "simulate", f"{tmp_path}/mine.py", "-n", "9", "--threads", "1"]
+    ended = subprocess.run([*command, "-o", tmp_path / "a.bank"], capture_output=True, text=True)
+    assert ended.returncode == 2 and re.match(AT_ITS_PARAMETERS, ended.stderr.removeprefix("Error: "))
 
 
 def test_a_worker_that_dies_once_costs_no_rows(monkeypatch, tmp_path):

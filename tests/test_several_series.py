@@ -192,6 +192,7 @@ def paths_of_step(function):
         (lambda: paths_of(declared()(lambda theta, length, rng: 0)), r"must take \(theta, length, rng, inputs\)"),
         (lambda: paths_of_step(lambda theta, state, shocks: 0), r"must take \(theta, state, shocks, inputs\)"),
         (lambda: paths_of_step(lambda theta, state, shocks, inputs: ((), inputs)), "2 outputs, but declares 3"),
+        (lambda: paths_of_step(lambda theta, state, shocks, inputs: ((), inputs[2])), "a tuple of 2.*out of range"),
         (
             lambda: paths_of_step(lambda theta, state, shocks, inputs: ((), inputs + inputs)),
             "4 outputs, but declares 3",

@@ -88,12 +88,28 @@ class StepModel(Model):
         except (NumbaError, UnsupportedBytecodeError) as error:
             if fault := self._fault_in(lanes.returned_type(self.function, sizes)):
                 raise ModelError(f"The step {self.name!r} {fault}.") from None
-            inputs = f"then inputs, a tuple of {sizes.inputs}, " if sizes.inputs else ""
+            inputs = f", then inputs, a tuple of {sizes.inputs}" if sizes.inputs else ""
+            takes = (
+                f"must take (theta, state, shocks), tuples of {sizes.parameters}, {sizes.states} and {sizes.shocks} "
+                f"numbers{inputs}"
+            )
+            if miscount := self._miscount():
+                raise ModelError(f"The step {self.name!r} {takes}, but on those it raised: {miscount}.") from None
             raise ModelError(
-                f"The step {self.name!r} did not compile. It must take (theta, state, shocks), tuples of "
-                f"{sizes.parameters}, {sizes.states} and {sizes.shocks} numbers, {inputs}and return "
-                f"(new state, observed). Code that numba cannot compile belongs under @sa.model.\n\n{error}"
+                f"The step {self.name!r} did not compile. It {takes}, and return (new state, observed). "
+                f"Code that numba cannot compile belongs under @sa.model.\n\n{error}"
             ) from error
+
+    def _miscount(self) -> str:
+        """Python's own words, if the step unpacks or indexes a tuple wrongly. Numba's fill a page."""
+        theta = tuple(self.prior.from_unit(np.full(len(self.prior), 0.5)))
+        inputs = [(1.0,) * len(self.inputs)] if self.inputs else []
+        try:
+            with np.errstate(all="ignore"):
+                getattr(self.function, "py_func", self.function)(theta, self.initial, (1.0,) * self.shocks, *inputs)
+        except Exception as error:
+            return str(error) if isinstance(error, IndexError) or "values to unpack" in str(error) else ""
+        return ""
 
     def _fault_in(self, returned: types.Type | None) -> str:
         """What is wrong with the type that the step returns, if it has one."""

@@ -171,9 +171,12 @@ def _process_pool(count: int) -> Any:
     from joblib.externals.loky import ProcessPoolExecutor
 
     # The processes fill the cores, so a library's own threads would only compete with them.
-    libraries = ("OMP", "OPENBLAS", "MKL", "NUMBA")
-    limits = {name: os.environ.get(name, "1") for name in (f"{library}_NUM_THREADS" for library in libraries)}
-    return ProcessPoolExecutor(count, timeout=IDLE_SECONDS, env=limits, initializer=_end_with, initargs=(os.getpid(),))
+    usual = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+    usual["PYTHONFAULTHANDLER"] = ""  # a crash is reported in a sentence, not in a dump from each worker
+    settings = {name: os.environ.get(name, value) for name, value in usual.items()}
+    return ProcessPoolExecutor(
+        count, timeout=IDLE_SECONDS, env=settings, initializer=_end_with, initargs=(os.getpid(),)
+    )
 
 
 def _end_with(parent: int) -> None:
