@@ -165,6 +165,7 @@ def _read_all(data: list[str], reading: Reading, task: Any) -> dict:
 def _posterior_for_many(task: Any, assets: dict, window: int | None, budget: int | None, running: Running) -> Any:
     from sbi_abm.methods.shipped import has_shipped_checkpoint
     from sbi_abm.methods.simulator import usual_budget
+    from sbi_abm.simulation.fingerprint import PROBE_PATHS
 
     if budget is None and has_shipped_checkpoint(task):
         return sa.load(task.model.name)
@@ -174,7 +175,7 @@ def _posterior_for_many(task: Any, assets: dict, window: int | None, budget: int
         if not isinstance(series, InputError)
     ]
     task = task.replace(length=(min(lengths), max(lengths)))
-    rows = int(0.96 * (budget or usual_budget(task, 100_000)))  # the rest is for the model's fingerprint
+    rows = (budget or usual_budget(task, 100_000)) - PROBE_PATHS
     return sa.train(sa.simulate(task, rows, **running.options), running.seed)
 
 

@@ -54,6 +54,10 @@ def describe(
     column = int(moved.argmax())
     if moved[column] <= DRIVING_SHIFT:
         return []
+    # Between two modes of equal weight a median can leap by chance, where the mean stays.
+    scores, other_scores = (prior.to_normal(one)[:, column] for one in (draws, other))
+    if abs(scores.mean() - other_scores.mean()) < DRIVING_SHIFT / 2 * scores.std():
+        return []
     when = cell(index[day]) if isinstance(index, pd.DatetimeIndex) else f"position {day}"
     before, after = told_apart(np.median(draws[:, column]), np.median(other[:, column]))
     if before == after:  # on a bound, a move of many standard deviations can be no move at all
