@@ -1,18 +1,19 @@
-"""The asymptotics of simulated moments, as functions of arrays: G is the slopes and S one path's covariance."""
+"""Standard errors and the J-test, as functions of arrays: G is the slopes and S one path's covariance."""
 
 import numpy as np
-from scipy.linalg import orth
-from scipy.special import chdtrc, ndtr, ndtri
+from scipy.linalg import null_space, orth
 
 from sbi_abm.methods.distance import root
+from sbi_abm.moments.covariance import covariance
 
 # The precision left to a direction that no moment sees: a standard deviation of twice the prior's width. With none,
 # the slightest noise in the slopes would carry that direction's infinite variance into every parameter.
 VAGUE = 0.25
+FEWEST_NULL_PATHS = 40  # a rank among fewer cannot tell 5% from 10%
 
 
 def sensitivity(slopes: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(G'WG)^-1 G'W: how each estimate moves with each observed moment (Andrews, Gentzkow and Shapiro)."""
+    """(G'WG)^-1 G'W: how each estimate moves with each observed moment (Andrews, Gentzkow and Shapiro 2017)."""
     half = root(weights)
     return np.linalg.pinv(half @ slopes, rcond=1e-9) @ half
 
@@ -27,32 +28,34 @@ def precision(slopes: np.ndarray, weights: np.ndarray, noise: np.ndarray, paths:
     return seen.T @ seen / (1 + 1 / paths) + VAGUE * np.eye(slopes.shape[1])
 
 
-def j_test(residuals: np.ndarray, slopes: np.ndarray, noise: np.ndarray, fresh: np.ndarray) -> dict[str, float]:
-    """Hansen's test on the part of the residuals that no move of the free parameters removes, so any W will do.
+def j_test(observed: np.ndarray, slopes: np.ndarray, simulated: np.ndarray) -> dict[str, float]:
+    """Hansen's (1982) test, on the combinations of moments that no move of the free parameters changes.
 
-    Moments such as kurtosis are far from normal, so given enough `fresh` paths, they supply the null distribution.
+    The p-value is the data's rank among the simulations, since moments such as kurtosis are far from normal. For that
+    rank the data count towards the mean and covariance as each simulation does, so that noise in those favours neither.
+
+    Args:
+        observed: The data's moments.
+        slopes: (moments, free parameters).
+        simulated: Rows of moments of fresh paths from the fitted model.
+
+    Returns:
+        The degrees of freedom and, where there are any, the statistic. The p-value only where the rows are enough.
     """
-    half = root(noise, inverse=True)
-    basis = orth(half @ slopes) if slopes.size else np.zeros((len(noise), 0))
-    leftover, freedom = half - basis @ basis.T @ half, len(noise) - basis.shape[1]
-    if not freedom:
-        return {"j_degrees_of_freedom": 0}
-    statistic = ((leftover @ residuals) ** 2).sum() / (1 + 1 / len(fresh))
-    null = (((fresh - fresh.mean(axis=0)) @ leftover.T) ** 2).sum(axis=1)
-    p_value = (1 + (null >= statistic).sum()) / (1 + len(null)) if len(null) >= 200 else chdtrc(freedom, statistic)
-    return {"j_statistic": float(statistic), "j_degrees_of_freedom": freedom, "j_p_value": float(p_value)}
+    rows = np.vstack([observed, simulated])
+    scale = rows.std(axis=0) + 1e-300
+    combinations = rows / scale @ null_space(slopes.T / scale)
+    freedom = combinations.shape[1]
+    if not freedom or len(simulated) < 2:
+        return {"j_degrees_of_freedom": freedom}
+    statistic = _mahalanobis(combinations[0], combinations[1:]) / (1 + 1 / len(simulated))
+    test = {"j_statistic": float(statistic), "j_degrees_of_freedom": freedom}
+    if len(simulated) < FEWEST_NULL_PATHS:
+        return test
+    distances = _mahalanobis(combinations, combinations)
+    return test | {"j_p_value": float(np.mean(distances >= distances[0]))}
 
 
-def normal_in_cube(centre: np.ndarray, precision: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
-    """Draws of a normal cut to the unit cube, by Gibbs moves along its own axes and the cube's, in n chains at once."""
-    directions = np.vstack([np.linalg.eigh(precision)[1].T, np.eye(len(centre))])
-    points = np.tile(centre, (n, 1))
-    for direction in np.tile(directions[::-1], (25, 1)):
-        curvature, moving = direction @ precision @ direction, abs(direction) > 1e-12
-        mean, scale = (centre - points) @ precision @ direction / curvature, curvature**-0.5
-        walls = np.stack([-points[:, moving], 1 - points[:, moving]]) / direction[moving]
-        low, high = walls.min(axis=0).max(axis=1), walls.max(axis=0).min(axis=1)
-        quantiles = ndtr((low - mean) / scale), ndtr((high - mean) / scale)
-        move = mean + scale * ndtri(quantiles[0] + rng.random(n) * (quantiles[1] - quantiles[0]))
-        points = np.clip(points + np.clip(move, low, high)[:, None] * direction, 0, 1)
-    return points
+def _mahalanobis(rows: np.ndarray, sample: np.ndarray) -> np.ndarray:
+    """Squared, from the mean of `sample` and under its covariance."""
+    return (((rows - sample.mean(axis=0)) @ root(covariance(sample), inverse=True).T) ** 2).sum(axis=-1)

@@ -1,58 +1,69 @@
-"""The two-step estimator: explore the prior, descend from many starts, weigh again, polish, and check afresh."""
+"""The two-step estimator: descend from many starts, weigh again, polish, and then sample around every minimum."""
 
 from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from sbi_abm.errors import InputError, unknown, whole_number
-from sbi_abm.methods.distance import distance, evaluate, inverse, root, weight_matrix
-from sbi_abm.methods.msm import errors
-from sbi_abm.methods.msm.search import WIDEST_STEP, Descents, Surface, cost, descend
-from sbi_abm.methods.problem import DRAWS, Answer, Method, Options, Problem
+from sbi_abm.errors import InputError, whole_number
+from sbi_abm.methods.distance import distance, evaluate
+from sbi_abm.methods.msm import errors, intervals
+from sbi_abm.methods.msm.search import Minima, Surface, cost, descend, search
+from sbi_abm.methods.msm.weights import Weighting, shrinkage_findings
+from sbi_abm.methods.problem import Answer, Method, Options, Problem
 from sbi_abm.methods.run import run
 from sbi_abm.methods.simulator import Simulator, usual_budget
 from sbi_abm.methods.survey import exploring
 from sbi_abm.models.model import Model
-from sbi_abm.moments.covariance import bootstrap, covariance
-from sbi_abm.moments.series import as_numbers
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.task import Task, as_task
 
-WEIGHTS = ("efficient", "bootstrap", "diagonal", "identity")
-SEARCH_ITERATIONS, POLISH_ITERATIONS, FINALISTS = 8, 5, 3
-AT_BOUND, FLAT = 1e-3, 0.25  # in the unit cube, where the prior's own standard deviation is 0.29
+BUDGET = 150_000
+CHECKING_PATHS = 2000
+POLISH_ITERATIONS = 5
+FINALISTS = 3
+AT_BOUND = 1e-3  # in the unit cube
+FLAT = 0.25  # a standard error in the unit cube, where the prior's own standard deviation is 0.29
+J_LEVEL = 0.05
 
 
 def fit_msm(
     task: Task | Model | str,
     returns: Any,
-    weights: Any = "efficient",
+    weights: str | ArrayLike = "efficient",
     paths: int | None = None,
     *,
     block: int | None = None,
     **options: Unpack[Options],
 ) -> Fit:
-    """Minimises (m_sim - m_real)' W (m_sim - m_real), with m_sim the mean over `paths` paths on common shocks.
+    """The method of simulated moments (Duffie and Singleton 1993): minimises (m_sim - m_real)' W (m_sim - m_real).
 
-    `weights` is a matrix of your own; "efficient", the inverse covariance of simulations at a first-step estimate;
-    "bootstrap", that of the data in blocks of `block`; "diagonal", the simulated variances alone; or "identity".
+    Args:
+        task: The task, or just its model.
+        returns: The data: a series, a frame of several, or an `Observed`.
+        weights: W. "efficient" is the inverse covariance of simulations at a first-step estimate, "bootstrap" that of
+            the data in blocks, and "diagonal" the inverse simulated variances; or "identity", or a matrix of your own.
+        paths: How many paths, on common shocks, m_sim is the mean of. By default as many as the budget allows.
+        block: The length of the bootstrap's blocks.
+        **options: Those of every fit.
+
+    Returns:
+        The fit. Its estimate is the minimiser, and its draws hold every region that the moments cannot rule out.
+        `details` has the distance and the J-test, and `tables` the standard errors and sensitivities.
     """
     task = as_task(task)
-    parameters = len(task.prior)
-    polish = cost(parameters, POLISH_ITERATIONS)
     paths = None if paths is None else whole_number("paths", paths)
-    smallest = 5 * polish * (paths or 1) + 20 * len(task.moments)
     method = Method(
         "msm",
-        exploring(0.08),
+        exploring(0.06),
         partial(_solve, weights=weights, paths=paths, block=block),
-        usual_budget(task, 150_000),
-        smallest,
-        checking_paths=2000,
+        usual_budget(task, BUDGET),
+        smallest_budget=5 * cost(len(task.prior), POLISH_ITERATIONS) * (paths or 1) + 20 * len(task.moments),
+        checking_paths=CHECKING_PATHS,
         check_data=_check_identified,
         finds_nearest=True,
     )
@@ -68,124 +79,115 @@ def _check_identified(task: Task, data: Data, wanted: np.ndarray) -> None:
         )
 
 
-def _solve(problem: Problem, simulator: Simulator, weights: Any, paths: int | None, block: int | None) -> Answer:
-    given = _given_weights(problem, weights, block)
-    polish = cost(len(problem.prior), POLISH_ITERATIONS)
+def _solve(
+    problem: Problem, simulator: Simulator, weights: str | ArrayLike, paths: int | None, block: int | None
+) -> Answer:
+    used = problem.used
+    observed = problem.values[used]
+    weighting = Weighting.chosen(problem, weights, block)
+
+    def simulate_at(point: np.ndarray, share: float) -> np.ndarray:
+        count = int(np.clip(share * simulator.left, 3 * used.sum() + 5, CHECKING_PATHS))
+        rows = simulator.moments(np.tile(problem.prior.from_unit(point), (count, 1)))
+        return rows[np.isfinite(rows[:, 0])]
+
+    def surface_for(rows: np.ndarray) -> Surface:
+        return Surface(problem, simulator, weighting.weights(rows[:, used]), weighting.noise(rows[:, used]))
+
     bank = problem.survey.bank
-    moments = bank.moments.to_numpy()[~bank.failed].astype(float)
+    moments = bank.moments.to_numpy(float)[~bank.failed]
     points = problem.prior.to_unit(bank.theta.to_numpy()[~bank.failed])
-    used = np.ix_(problem.used, problem.used)
-    # A moment with no noise of its own still gets a little, or its weight would be infinite.
-    floor = np.diag((1e-4 * np.subtract(*np.quantile(moments, [0.9, 0.1], axis=0))) ** 2)[used]
+    nearest = np.linalg.norm(problem.offsets(moments, problem.values), axis=1).argmin()
+    surface = surface_for(simulate_at(points[nearest], 0.01))
+    ranked = points[np.argsort(distance(moments[:, used], observed, surface.weights))]
+    searched = search(surface, ranked, int(0.25 * simulator.left))
 
-    def surface_at(point: np.ndarray, share: float) -> Surface:
-        count = int(np.clip(share * simulator.left, 3 * problem.used.sum() + 5, 3000))
-        theta = np.tile(problem.prior.from_unit(point), (count, 1))
-        noise = covariance(simulator.moments(theta)[:, problem.used]) + floor
-        if given is None:
-            return Surface(
-                problem, simulator, inverse(np.diag(np.diag(noise)) if weights == "diagonal" else noise), noise
-            )
-        return Surface(
-            problem,
-            simulator,
-            inverse(given[used]) if isinstance(weights, str) and weights == "bootstrap" else given[used],
-            noise,
-        )
+    first_step = simulate_at(searched.points[0], 0.05)
+    surface = surface_for(first_step)
+    polished, paths = _polish(surface, searched, paths)
+    point = polished.points[0]
+    many = int(np.clip(0.08 * simulator.left // (2 * len(point) + 1), 1, 1000))
+    (slopes,) = surface.slopes(point[None], surface.residuals(point[None], many), polished.steps[:1], many)
+    at_estimate = simulate_at(point, 0.08)
+    noise = weighting.noise(at_estimate[:, used])
 
-    surface = surface_at(points[np.linalg.norm(problem.offsets(moments, problem.values), axis=1).argmin()], 0.02)
-    ranked = points[np.argsort(distance(moments[:, problem.used], problem.values[problem.used], surface.weights))]
-    searched = _search(surface, ranked, int(0.4 * simulator.left))
-    surface = surface_at(searched.points[0], 0.08)
-    affordable = int(0.7 * simulator.left) // polish
-    finalists = int(np.clip(affordable // (paths or 40), 1, min(FINALISTS, len(searched.points))))
-    paths = min(paths or 500, max(1, affordable // finalists))
-    best = descend(surface, searched.points[:finalists], searched.steps[:finalists], paths, POLISH_ITERATIONS)
-    history = pd.DataFrame(searched.history + best.history, columns=["simulations", "distance"])
-    return _conclude(surface, best, paths, weights if isinstance(weights, str) else "own", history)
+    particles, respond = intervals.sample(problem, simulator, at_estimate, intervals.around([searched, polished], noise))
+    draws = respond(problem.data)
+    predicted = simulator.facts(draws)
 
+    parameters, sensitivity = _local_tables(surface, polished, slopes[used], noise, paths, draws)
+    # Paths from the draws, and not from the estimate, so that neither W nor a rough search is held against the model.
+    null = predicted[list(problem.task.moments.names)].to_numpy()[:, problem.wanted]
+    free_slopes = slopes[np.ix_(problem.wanted, ~parameters["at_bound"].to_numpy())]
+    test = errors.j_test(problem.values[problem.wanted], free_slopes, null[np.isfinite(null).all(axis=1)])
+    result = evaluate(at_estimate[:, used], observed, surface.weights)
+    shrinkage = weighting.shrinkage(first_step[:, used])
 
-def _given_weights(problem: Problem, weights: Any, block: int | None) -> np.ndarray | None:
-    """What needs no simulation, over all the task's moments: W, or for the bootstrap its inverse."""
-    names, series = list(problem.task.moments.names), problem.data.series
-    if not isinstance(weights, str):
-        chosen = list(problem.names)
-        if isinstance(weights, pd.DataFrame | pd.Series) and set(chosen) <= set(weights.index):
-            weights = weights.loc[chosen, chosen] if weights.ndim == 2 else weights[chosen]
-        covered = problem.used if np.shape(as_numbers(weights))[:1] == (len(chosen),) else np.ones(len(names), bool)
-        matrix = np.zeros((len(names), len(names)))
-        matrix[np.ix_(covered, covered)] = weight_matrix(weights, covered.sum())
-        root(matrix)  # refuses one that is not positive semi-definite
-        return matrix
-    if weights not in WEIGHTS:
-        raise unknown("weights", weights, WEIGHTS)
-    if weights != "bootstrap":
-        return np.eye(len(names)) if weights == "identity" else None
-    if series is None:
-        raise InputError("Bootstrap weights need the series, and not only its moments. Use weights='efficient'.")
-    block = min(250, len(series) // 20 + 1) if block is None else whole_number("block", block)
-    return covariance(bootstrap(problem.task.moments, series.to_numpy(), block, 2000, problem.rng("bootstrap")))
-
-
-def _search(surface: Surface, ranked: np.ndarray, allowance: int) -> Descents:
-    parameters = ranked.shape[1]
-    iterations = int(np.clip((allowance - 1) // (cost(parameters, 1) - 1), 1, SEARCH_ITERATIONS))
-    affordable = max(1, allowance // cost(parameters, iterations))
-    starts = ranked[: int(np.clip(affordable // 4, 1, 24))]
-    return descend(surface, starts, np.full(starts.shape, WIDEST_STEP), min(affordable // len(starts), 50), iterations)
-
-
-def _conclude(surface: Surface, best: Descents, paths: int, weighting: str, history: pd.DataFrame) -> Answer:
-    simulator = surface.simulator
-    findings = []
-    problem, prior, point = surface.problem, surface.problem.prior, best.points[0]
-    names, estimate = list(prior), prior.from_unit(point)
-    many = int(np.clip(simulator.left // (2 * len(names) + 1), 1, 1000))
-    (slopes,) = surface.slopes(point[None], surface.residuals(point[None], many), best.steps[:1], many)
-    predicted = simulator.facts(estimate[None])
-    fresh, observed = predicted[list(problem.names)].dropna().to_numpy(), problem.values[problem.used]
-    result = evaluate(fresh, observed, surface.weights)
-    # Simulations at the estimate itself, unless those at the first step were many more.
-    noise = covariance(fresh) + 1e-6 * surface.noise if len(fresh) >= 20 * len(observed) else surface.noise
-    noise = inverse(surface.weights) if weighting == "bootstrap" else noise
-
-    precision = errors.precision(slopes, surface.weights, noise, paths)
-    spread, response = np.sqrt(np.diag(np.linalg.inv(precision))), errors.sensitivity(slopes, surface.weights)
-    at_bound, flat = np.minimum(point, 1 - point) < AT_BOUND, spread > FLAT
-    nudge = 1e-6 * np.eye(len(names)) * np.where(point < 0.5, 1, -1)
-    jacobian = (prior.from_unit(point + nudge) - estimate).T / np.diag(nudge)
-    standard_errors = np.sqrt(np.diag(jacobian @ np.linalg.inv(precision) @ jacobian.T))
-    parameters = pd.DataFrame({"estimate": estimate, "standard_error": standard_errors}, index=names)
-    parameters = parameters.assign(standard_error=parameters["standard_error"].mask(flat), at_bound=at_bound, flat=flat)
-    for flags, remark in (
-        (at_bound, "At a bound of the prior, where standard errors do not hold"),
-        (
-            flat,
-            "In a flat valley, so given the whole prior as their interval (a posterior method can trace the valley)",
-        ),
-    ):
-        if flags.any():
-            findings.append(Finding("standard errors", "note", f"{remark}: {', '.join(parameters.index[flags])}."))
-
-    test = errors.j_test(result.residuals, slopes[:, ~at_bound], noise, fresh)
-    if test.get("j_p_value", 1) < 0.05:
-        text = f"The J-test rejects the model at the estimate (p = {test['j_p_value']:.2g})."
-        findings.append(Finding("J-test", "misfit", text, f"the J-test rejects it (p = {test['j_p_value']:.2g})"))
+    details = {
+        "weights": weighting.name,
+        "paths": paths,
+        "distance": result.distance,
+        "distance_error": result.error,
+        **test,
+        "effective_sample_size": particles.effective_size,
+    }
     by_moment = {"observed": observed, "simulated": observed + result.residuals, "share_of_distance": result.shares}
     tables = {
         "parameters": parameters,
         "moments": pd.DataFrame(by_moment, index=problem.names),
-        "sensitivity": pd.DataFrame(jacobian @ response * np.sqrt(np.diag(noise)), names, problem.names),
+        "sensitivity": sensitivity,
         "weights": pd.DataFrame(surface.weights, problem.names, problem.names),
-        "history": history,
+        "history": pd.DataFrame(searched.history + polished.history, columns=["simulations", "distance"]),
     }
-    details = {"weights": weighting, "paths": paths, "distance": result.distance, "distance_error": result.error} | test
+    findings = (*_findings(parameters, test), *shrinkage_findings(shrinkage), *particles.findings())
+    return Answer(draws, parameters["estimate"].to_numpy(), respond, findings, details, tables, predicted)
 
-    def respond(data: Data) -> np.ndarray:
-        centre = np.clip(point + ~flat * (response @ (data.moments.to_numpy()[problem.used] - observed)), 0, 1)
-        return prior.from_unit(np.clip(cube + centre - point, 0, 1))
 
-    cube = errors.normal_in_cube(point, precision, DRAWS, problem.rng("msm draws"))
-    # A valley curves away from its tangent, so a normal cut to the cube would still claim too much along it.
-    cube[:, flat] = (cube[:, flat].argsort(axis=0).argsort(axis=0) + 0.5) / DRAWS
-    return Answer(prior.from_unit(cube), estimate, respond, tuple(findings), details, tables, predicted)
+def _polish(surface: Surface, searched: Minima, paths: int | None) -> tuple[Minima, int]:
+    """Descends again from the lowest minima, on more paths, and says on how many."""
+    share = 0.3 if paths is None else 0.6  # a number that the user chose comes before the intervals' share
+    affordable = int(share * surface.simulator.left) // cost(searched.points.shape[1], POLISH_ITERATIONS)
+    finalists = int(np.clip(affordable // (paths or 40), 1, min(FINALISTS, len(searched.points))))
+    paths = min(paths or 500, max(1, affordable // finalists))
+    return descend(surface, searched.points[:finalists], searched.steps[:finalists], paths, POLISH_ITERATIONS), paths
+
+
+def _local_tables(
+    surface: Surface, minima: Minima, slopes: np.ndarray, noise: np.ndarray, paths: int, draws: np.ndarray
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """What the slopes at the lowest minimum say: the tables of parameters and of sensitivities."""
+    prior = surface.problem.prior
+    point = minima.points[0]
+    # Parameters per unit of the cube, over the same steps as the slopes. Shares make this more than a diagonal.
+    below, above = surface.sides(point[None], minima.steps[:1])[:, 0]
+    jacobian = (prior.from_unit(above) - prior.from_unit(below)).T / np.diag(above - below)
+    sandwich = np.linalg.inv(errors.precision(slopes, surface.weights, noise, paths))
+    spread = np.sqrt(np.diag(sandwich))
+    drawn_spread = prior.to_unit(draws).std(axis=0)
+    flat = (spread > FLAT) | (drawn_spread > np.maximum(3 * spread, FLAT / 3))
+    on_low = (point < AT_BOUND) & np.isfinite(prior.low)
+    on_high = (point > 1 - AT_BOUND) & np.isfinite(prior.high)
+    columns = {
+        "estimate": prior.from_unit(point),
+        "standard_error": np.where(flat, np.nan, np.sqrt(np.diag(jacobian @ sandwich @ jacobian.T))),
+        "at_bound": on_low | on_high,
+        "flat": flat,
+    }
+    sensitivity = jacobian @ errors.sensitivity(slopes, surface.weights) * np.sqrt(np.diag(noise))
+    return pd.DataFrame(columns, list(prior)), pd.DataFrame(sensitivity, list(prior), surface.problem.names)
+
+
+def _findings(parameters: pd.DataFrame, test: dict[str, float]) -> list[Finding]:
+    findings = []
+    p_value = test.get("j_p_value", 1.0)
+    if p_value < J_LEVEL:
+        text = f"The J-test rejects the model (p = {p_value:.2g}): no parameters match all the moments at once."
+        findings.append(Finding("J-test", "misfit", text, f"the J-test rejects it (p = {p_value:.2g})"))
+    remarks = {
+        "at_bound": "At a bound of the prior, where standard errors do not hold",
+        "flat": "In a flat valley or with a rival minimum, so given an interval but no standard error",
+    }
+    for column, remark in remarks.items():
+        if names := list(parameters.index[parameters[column]]):
+            findings.append(Finding("standard errors", "note", f"{remark}: {', '.join(names)}."))
+    return findings

@@ -12,37 +12,53 @@ from scipy.optimize import lsq_linear
 from sbi_abm.methods.distance import root
 from sbi_abm.methods.problem import Problem
 from sbi_abm.methods.simulator import Simulator
+from sbi_abm.models.priors import Prior
 
-WIDEST_STEP, STEP_IN_DEVIATIONS = 0.15, 2.0
+WIDEST_STEP = 0.15
+STEP_IN_DEVIATIONS = 2.0
 DAMPINGS = np.array([0.03, 1.0, 30.0])  # tried side by side, around each descent's own
+MOST_STARTS = 24
+MOST_ITERATIONS = 8
 
 
 @dataclass(frozen=True)
 class Surface:
+    """The distance over the unit cube, on common shocks.
+
+    Attributes:
+        problem: Gives the data and the moments in use.
+        simulator: Runs the paths.
+        weights: W.
+        noise: The covariance of one path's moments.
+    """
+
     problem: Problem
     simulator: Simulator
     weights: np.ndarray
-    noise: np.ndarray  # the covariance of one path's moments
+    noise: np.ndarray
 
     def residuals(self, points: np.ndarray, paths: int) -> np.ndarray:
-        """Mean simulated less observed moments. Every point gets the same shocks; where most paths fail, NaN."""
-        problem, theta = self.problem, self.problem.prior.from_unit(points.reshape(-1, points.shape[-1]))
-        moments = self.simulator.common_moments(theta, paths)[..., problem.used]
-        moments = moments.reshape(*points.shape[:-1], paths, -1)
+        """Mean simulated less observed moments, for all of the task's. Where most paths fail, NaN."""
+        theta = self.problem.prior.from_unit(points.reshape(-1, points.shape[-1]))
+        moments = self.simulator.common_moments(theta, paths).reshape(*points.shape[:-1], paths, -1)
         finite = np.isfinite(moments).sum(axis=-2)
-        return np.nansum(moments, axis=-2) / np.where(2 * finite > paths, finite, np.nan) - problem.values[problem.used]
+        return np.nansum(moments, axis=-2) / np.where(2 * finite > paths, finite, np.nan) - self.problem.values
+
+    def sides(self, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """A step down and a step up each axis: (2, points, axes, parameters)."""
+        prior = self.problem.prior
+        steps = np.maximum(steps, prior.discrete / (prior.high - prior.low + 1))  # an integer moves by at least one
+        moves = steps[:, :, None] * np.eye(len(prior))
+        return snapped(prior, np.clip(points[:, None] + np.stack([-moves, moves]), 0, 1))
 
     def slopes(self, points: np.ndarray, centres: np.ndarray, steps: np.ndarray, paths: int) -> np.ndarray:
         """Central differences, (points, moments, parameters); one-sided at a bound, or beside a failing region."""
-        moves = steps[:, :, None] * np.eye(points.shape[1])
-        sides = np.clip(points[:, None] + np.stack([-moves, moves]), 0, 1)
+        sides = self.sides(points, steps)
         values = self.residuals(sides, paths)
-        works = np.isfinite(values).all(axis=-1)
-        values = np.where(works[..., None], values, centres[:, None])
-        places = np.where(works, np.einsum("snii->sni", sides), points)
-        return np.nan_to_num((values[1] - values[0]) / np.maximum(places[1] - places[0], 1e-12)[..., None]).swapaxes(
-            1, 2
-        )
+        works = np.isfinite(values[..., self.problem.used]).all(axis=-1)
+        below, above = np.where(works[..., None], values, centres[:, None])
+        low, high = np.where(works, np.einsum("snii->sni", sides), points)
+        return np.nan_to_num((above - below) / np.maximum(high - low, 1e-12)[..., None]).swapaxes(1, 2)
 
     def steps_for(self, slopes: np.ndarray) -> np.ndarray:
         steepness = np.linalg.norm(root(self.noise, inverse=True) @ slopes, axis=-2)
@@ -50,12 +66,20 @@ class Surface:
 
 
 @dataclass(frozen=True)
-class Descents:
-    """Best first."""
+class Minima:
+    """Where the descents ended, lowest first.
+
+    Attributes:
+        points: In the unit cube, (descents, parameters).
+        steps: The widths over which to take slopes there.
+        slopes: The last that were taken, (descents, moments in use, parameters).
+        history: After each iteration, the simulations so far and the lowest distance.
+    """
 
     points: np.ndarray
     steps: np.ndarray
-    history: list[tuple[int, float]]  # simulations so far, and the lowest distance
+    slopes: np.ndarray
+    history: list[tuple[int, float]]
 
 
 def cost(parameters: int, iterations: int) -> int:
@@ -63,23 +87,36 @@ def cost(parameters: int, iterations: int) -> int:
     return 1 + iterations * (2 * parameters + len(DAMPINGS))
 
 
-def descend(surface: Surface, points: np.ndarray, steps: np.ndarray, paths: int, iterations: int) -> Descents:
+def search(surface: Surface, ranked: np.ndarray, allowance: int) -> Minima:
+    """Descends from as many of the `ranked` points as `allowance` paths pay for."""
+    parameters = ranked.shape[1]
+    iterations = int(np.clip((allowance - 1) // (cost(parameters, 1) - 1), 1, MOST_ITERATIONS))
+    affordable = max(1, allowance // cost(parameters, iterations))
+    starts = ranked[: int(np.clip(affordable // 4, 1, MOST_STARTS))]
+    paths = min(affordable // len(starts), 50)
+    return descend(surface, starts, np.full(starts.shape, WIDEST_STEP), paths, iterations)
+
+
+def descend(surface: Surface, points: np.ndarray, steps: np.ndarray, paths: int, iterations: int) -> Minima:
+    prior = surface.problem.prior
+    used = surface.problem.used
     unit = np.trace(surface.weights @ surface.noise) / len(surface.noise) or 1.0  # so that damping is relative to noise
     whiten = root(surface.weights / unit)
 
     def height(residuals: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(((residuals @ whiten.T) ** 2).sum(axis=-1), nan=np.inf, posinf=np.inf)
+        return np.nan_to_num(((residuals[..., used] @ whiten.T) ** 2).sum(axis=-1), nan=np.inf, posinf=np.inf)
 
-    residuals, damping, rows, history = (
-        surface.residuals(points, paths),
-        np.full(len(points), 30.0),
-        np.arange(len(points)),
-        [],
-    )
+    residuals = surface.residuals(points, paths)
+    damping = np.full(len(points), 30.0)
+    rows = np.arange(len(points))
+    history = []
     for _ in range(iterations):
-        slopes = surface.slopes(points, residuals, steps, paths)
-        problems = zip(points, whiten @ slopes, np.nan_to_num(residuals) @ whiten.T, damping, strict=True)
-        trials = np.array([[_step(x, g, r, own * factor) for factor in DAMPINGS] for x, g, r, own in problems])
+        slopes = surface.slopes(points, residuals, steps, paths)[:, used]
+        designs = whiten @ slopes
+        misses = np.nan_to_num(residuals[:, used]) @ whiten.T
+        trials = np.array(
+            [[_step(prior, points[i], designs[i], misses[i], damping[i] * factor) for factor in DAMPINGS] for i in rows]
+        )
         tried = surface.residuals(trials, paths)
         best = height(tried).argmin(axis=1)
         better = height(tried[rows, best]) < height(residuals)
@@ -89,10 +126,25 @@ def descend(surface: Surface, points: np.ndarray, steps: np.ndarray, paths: int,
         steps = np.maximum(surface.steps_for(slopes), steps / 3)
         history.append((surface.simulator.spent, height(residuals).min() * unit))
     order = np.argsort(height(residuals))
-    return Descents(points[order], steps[order], history)
+    return Minima(points[order], steps[order], slopes[order], history)
 
 
-def _step(point: np.ndarray, slopes: np.ndarray, residuals: np.ndarray, damping: float) -> np.ndarray:
-    design = np.vstack([slopes, np.sqrt(damping) * np.eye(len(point))])
-    target = np.concatenate([-residuals, np.zeros(len(point))])
-    return np.clip(point + lsq_linear(design, target, (-point, 1 - point), method="bvls").x, 0, 1)
+def snapped(prior: Prior, points: np.ndarray) -> np.ndarray:
+    """With every integer in the middle of its cell."""
+    if not prior.discrete.any():
+        return points
+    return np.where(prior.discrete, prior.to_unit(prior.from_unit(points)), points)
+
+
+def _step(prior: Prior, point: np.ndarray, slopes: np.ndarray, residuals: np.ndarray, damping: float) -> np.ndarray:
+    def solve(residuals: np.ndarray, free: np.ndarray) -> np.ndarray:
+        design = np.vstack([slopes[:, free], np.sqrt(damping) * np.eye(free.sum())])
+        target = np.concatenate([-residuals, np.zeros(free.sum())])
+        move = lsq_linear(design, target, (-point[free], 1 - point[free]), method="bvls").x
+        return np.clip(point[free] + move, 0, 1)
+
+    moved = snapped(prior, solve(residuals, np.ones(len(point), bool)))
+    whole = prior.discrete
+    if whole.any() and not whole.all():  # rounding changed the integers' move, so the others must make up for it
+        moved[~whole] = solve(residuals + slopes[:, whole] @ (moved - point)[whole], ~whole)
+    return moved

@@ -1,0 +1,204 @@
+"""Adaptive importance sampling for ABC, which `fit_smc` and the intervals of `fit_msm` share.
+
+Each generation is drawn from a Gaussian mixture fitted to the nearest simulations so far. None is thrown away: every
+one is weighted by the prior over the blend of all proposals (Cornuet, Marin, Mira and Robert 2012). The prior is part
+of that blend, so the weights are bounded, and a wide enough tolerance always leaves as many effective draws as were
+drawn from it. Parameters are normal scores throughout, in which the prior is N(0, I).
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri, eval_legendre, logsumexp, ndtr
+
+from sbi_abm.diagnostics.mixture import Mixture
+from sbi_abm.methods.abc import adjusted
+from sbi_abm.methods.problem import DRAWS, Problem
+from sbi_abm.methods.simulator import Simulator
+from sbi_abm.methods.tempering import effective_size, resample
+from sbi_abm.models.priors import Prior
+from sbi_abm.moments.covariance import shrunk
+from sbi_abm.results.findings import Finding
+
+FALSE_ALARMS = 0.1  # the chance, in each of two tests, that some idle parameter is taken for an informed one
+FEW_DRAWS = 50  # effective draws, below which the ends of an interval are rough
+
+Measure = Callable[[np.ndarray], np.ndarray]  # rows of moments to their offsets from the data's
+
+
+@dataclass(frozen=True, eq=False)
+class Proposal:
+    """A mixture over the `informed` parameters. The others are left at the prior, and so add nothing to a weight."""
+
+    informed: np.ndarray
+    mixture: Mixture
+
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        scores = rng.standard_normal((n, len(self.informed)))
+        scores[:, self.informed] = self.mixture.sample(n, rng)
+        return scores
+
+    def log_ratio(self, scores: np.ndarray) -> np.ndarray:
+        """The log of its density over the prior's."""
+        scores = scores[:, self.informed]
+        return self.mixture.log_density(scores) + (scores**2 + np.log(2 * np.pi)).sum(axis=1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Particles:
+    """The simulations within a tolerance, nearest first, with their importance weights."""
+
+    scores: np.ndarray
+    offsets: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def tolerance(self) -> float:
+        return float(np.linalg.norm(self.offsets[-1]))
+
+    @property
+    def effective_size(self) -> float:
+        return effective_size(self.weights)
+
+    def draws(self, problem: Problem, target: np.ndarray | None) -> np.ndarray:
+        """Equally weighted rows of theta, moved by regression to the offsets `target`. None leaves them in place."""
+        theta = problem.prior.from_normal(self.scores)
+        if target is not None:
+            theta = _adjusted_by_mode(problem.prior, self.scores, self.offsets - target, self.weights)
+        return theta[resample(self.weights, DRAWS, problem.rng("particles"))]
+
+    def findings(self) -> list[Finding]:
+        if round(self.effective_size) >= FEW_DRAWS:
+            return []
+        text = (
+            f"The intervals rest on only {self.effective_size:.0f} effective draws, so their ends are rough. "
+            "Raise budget=."
+        )
+        return [Finding("effective draws", "caution", text, "the intervals rest on few draws")]
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Every simulation that did not fail, and where it came from.
+
+    Attributes:
+        scores: Their parameters, (rows, parameters).
+        offsets: From the data's moments. Their norm is the distance.
+        proposals: Of each generation after the first, which is drawn from the prior.
+        sizes: The paths of every generation, failed ones included.
+    """
+
+    scores: np.ndarray
+    offsets: np.ndarray
+    proposals: tuple[Proposal, ...]
+    sizes: tuple[int, ...]
+
+    def nearest(self, particles: int, tolerance: float = 0.0) -> Particles:
+        """Those within the smallest tolerance, from this one up, that leaves `particles` effective draws.
+
+        Where none does, those within the tolerance that leaves the most.
+        """
+        distances = np.linalg.norm(self.offsets, axis=1)
+        order = np.argsort(distances)
+        fewest = max(1, int((distances <= tolerance).sum()))
+        candidates = max(2 * particles, fewest)
+        while True:  # weighing is the costly part, and the nearest rows usually suffice
+            weights = self._weights(order[:candidates])
+            sizes = (np.cumsum(weights) ** 2 / np.cumsum(weights**2))[fewest - 1 :]
+            if sizes.max() >= particles - 1e-6 or candidates >= len(order):
+                break
+            candidates *= 4
+        count = fewest + np.argmax(sizes >= min(particles - 1e-6, sizes.max()))
+        rows = order[:count]
+        return Particles(self.scores[rows], self.offsets[rows], weights[:count])
+
+    def _weights(self, rows: np.ndarray) -> np.ndarray:
+        scores = self.scores[rows]
+        log_ratios = [np.zeros(len(rows)), *(proposal.log_ratio(scores) for proposal in self.proposals)]
+        log_weights = -logsumexp(log_ratios, axis=0, b=np.array(self.sizes)[:, None])
+        return np.exp(np.maximum(log_weights - log_weights.max(), -300))  # so that no square underflows
+
+
+def generations(
+    problem: Problem, simulator: Simulator, measure: Measure, particles: int, proposal: Proposal | None = None
+) -> Iterator[Population]:
+    """The population after each generation, from the survey's bank on, until the budget is spent.
+
+    Args:
+        problem: Its survey gives the first generation.
+        simulator: Runs the rest.
+        measure: Sets the distance.
+        particles: The effective draws that are wanted in the end.
+        proposal: For the second generation, where something is already known of the posterior.
+    """
+    rng = problem.rng("generations")
+    bank = problem.survey.bank
+    row_bytes = 40 * (len(problem.prior) + len(problem.values))
+    simulator.runner.require_memory(len(bank) + simulator.left, row_bytes)
+    moments = bank.moments.to_numpy()[~bank.failed]
+    scores = problem.prior.to_normal(bank.theta.to_numpy()[~bank.failed], rng)
+    population = Population(scores, measure(moments), (), (len(bank),))
+    yield population
+    while simulator.left:
+        proposal = proposal or propose(population.nearest(max(particles // 2, 20)), rng)
+        size = min(simulator.left, max(3 * particles, sum(population.sizes) // 4))
+        scores = proposal.sample(size, rng)
+        moments = simulator.moments(problem.prior.from_normal(scores))
+        ran = np.isfinite(moments[:, 0])
+        population = Population(
+            np.concatenate([population.scores, scores[ran]]),
+            np.concatenate([population.offsets, measure(moments[ran])]),
+            (*population.proposals, proposal),
+            (*population.sizes, size),
+        )
+        yield population
+        proposal = None
+
+
+def propose(particles: Particles, rng: np.random.Generator) -> Proposal:
+    """A mixture that covers these particles, in the parameters where they differ from the prior."""
+    size = int(particles.effective_size)
+    scores = particles.scores[resample(particles.weights, 2 * size + 2, rng)]
+    informed = informed_parameters(scores, size)
+    count = int(informed.sum())
+    if not count:
+        return Proposal(informed, Mixture(np.ones(1), np.zeros((1, 0)), np.zeros((1, 0, 0))))
+    scores = scores[:, informed]
+    centre = scores.mean(axis=0)
+    spread = scores.std(axis=0) + 1e-9
+    components = int(np.clip(size // (15 * count + 30), 1, 4))
+    fitted = Mixture.fit((scores - centre) / spread, components, floor=1e-3)
+    # Wider tails cover the posterior's, but every widened direction makes the weights more uneven.
+    widening = 1 + min(0.5, np.sqrt(2 / count))
+    covariances = np.array([shrunk(covariance, size) for covariance in fitted.covariances])
+    covariances *= widening * np.outer(spread, spread)
+    return Proposal(informed, Mixture(fitted.weights, centre + fitted.means * spread, covariances))
+
+
+def informed_parameters(scores: np.ndarray, size: int) -> np.ndarray:
+    """Which columns of `scores`, worth `size` independent draws, differ from the prior by more than chance.
+
+    A column may differ by itself, by Neyman's (1937) smooth test, or be correlated with another, as along a valley.
+    """
+    parameters = scores.shape[1]
+    degrees = np.arange(1, 5)[:, None]
+    terms = eval_legendre(degrees[:, None], 2 * ndtr(scores) - 1).mean(axis=1)
+    alone = size * ((2 * degrees + 1) * terms**2).sum(axis=0) > chdtri(len(degrees), FALSE_ALARMS / parameters)
+    standardised = (scores - scores.mean(axis=0)) / (scores.std(axis=0) + 1e-9)
+    correlation = standardised.T @ standardised / len(scores) * (1 - np.eye(parameters))
+    paired = (size - 3) * np.arctanh(correlation) ** 2 > chdtri(1, FALSE_ALARMS / parameters**2)
+    return alone | paired.any(axis=0)
+
+
+def _adjusted_by_mode(prior: Prior, scores: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Modes that an empty gap parts get a plane each. One plane for all would move draws into the gap."""
+    edge = len(scores) // 20  # gaps in the tails part nothing
+    ordered = np.sort(scores, axis=0)[edge : len(scores) - edge]
+    steps, columns = np.nonzero(np.diff(ordered, axis=0) > scores.std(axis=0))
+    sides = scores[:, columns] > ordered[steps, columns]
+    theta = prior.from_normal(scores)
+    for side in np.unique(sides, axis=0):
+        mode = (sides == side).all(axis=1)
+        theta[mode] = adjusted(prior, theta[mode], offsets[mode], weights[mode])
+    return theta
