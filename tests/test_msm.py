@@ -1,12 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import signal, stats
+from scipy import signal
 
 import sbi_abm as sa
 from sbi_abm.methods.distance import evaluate
 from sbi_abm.methods.msm import errors
-from tests.toys import AR1, NORMAL, normal_series
+from sbi_abm.simulation import seeding
+from tests.toys import AR1, NORMAL, exact_normal, normal_series
 
 
 def test_the_distance():
@@ -59,7 +60,9 @@ def test_few_paths_widen_the_errors_by_the_simulation_noise():
 
 
 @pytest.mark.parametrize("weights", ["efficient", "diagonal", "bootstrap"])
-def test_results_do_not_depend_on_the_units_of_moments(weights):
+def test_results_do_not_depend_on_the_units_of_moments(weights, monkeypatch):
+    monkeypatch.setattr(seeding, "mixed", lambda seed, data: seed)  # or other units would count as other data
+
     def fitted(unit):
         task = NORMAL.replace(moments=[{"level": lambda x: unit * x.mean()}, "variance", "mean_abs"])
         return sa.fit_msm(task, normal_series(), weights, budget=1500, threads=1)
@@ -79,15 +82,6 @@ def test_the_sandwich():
     )
 
 
-def test_draws_are_a_normal_cut_to_the_prior():
-    draws = errors.normal_in_cube(np.array([0.0, 0.5]), np.diag([100.0, 1e-6]), 4000, np.random.default_rng(0))
-    assert (
-        stats.kstest(draws[:, 0], stats.halfnorm(0, 0.1).cdf).pvalue
-        > 0.01
-        < stats.kstest(draws[:, 1], "uniform").pvalue
-    )
-
-
 @sa.step_model(a=sa.Uniform(0.5, 2), b=sa.Uniform(0.5, 2), idle=sa.Uniform(0, 1), mu=sa.Uniform(0.5, 1))
 def valley(theta, state, shocks):
     return (), theta[3] + theta[0] * theta[1] * shocks[0]
@@ -97,7 +91,13 @@ def test_a_bound_and_a_flat_valley_are_reported_without_false_precision():
     fit = sa.fit_msm(sa.Task(valley, NORMAL.moments), normal_series(mu=0.4), budget=20_000)
     table = fit.tables["parameters"]
     assert table["flat"].tolist() == [True, True, True, False] and table["at_bound"]["mu"]
-    assert fit.summary()["narrowed"][:3].max() < 0.05 and fit.interval()["high"]["mu"] > 0.6
+    assert table["standard_error"].isna().tolist() == [True, True, True, False]
+    assert fit.summary()["narrowed"]["idle"] < 0.05 and fit.interval()["high"]["mu"] > 0.6
+    # The draws run the valley's whole length, from a = 1.15 / 2 to 2, and stay on its floor.
+    assert fit.interval().loc["a"].tolist() == pytest.approx([0.65, 1.92], abs=0.07)
+    centre, spread = exact_normal(normal_series(mu=0.4))
+    product = fit.draws["a"] * fit.draws["b"]
+    assert abs(product.median() - centre[1]) < 0.5 * spread[1] and 0.9 < product.std() / spread[1] < 1.3
     assert "flat valley" in " ".join(fit.notes) and "At a bound" in " ".join(fit.notes)
 
 

@@ -94,9 +94,9 @@ def test_the_emulated_bank_gives_the_posterior_again(diverging, series):
     assert_close_to_exact(fit, series)
 
 
-def test_a_miss_is_noted_where_the_budget_buys_no_verdict(diverging, series):
+def test_a_miss_is_found_even_on_a_small_budget(diverging, series):
     fit = sa.fit_surrogate(AR1, series * (-1) ** np.arange(len(series)), budget=150, threads=1)  # phi below zero
-    assert fit.verdict.status == "unchecked"
+    assert fit.verdict.status == "rejected"
     assert any("misses the data" in note for note in fit.notes)
     assert not any("misses the data" in note for note in diverging.notes)
 

@@ -1,4 +1,7 @@
-"""Tempered sequential Monte Carlo, for methods that have learnt a likelihood. Particles are normal scores of theta."""
+"""Tempered sequential Monte Carlo (Del Moral, Doucet and Jasra 2006), for methods that have learnt a likelihood.
+
+The particles are normal scores of theta. They pass through the targets N(0, I) x likelihood^t as t rises from 0 to 1.
+"""
 
 from collections.abc import Callable
 
@@ -9,9 +12,12 @@ from scipy.special import softmax
 from sbi_abm.errors import InputError
 
 KEPT = 0.5  # the effective share of particles that each rise in temperature keeps
+ACCEPTED = 0.3  # the share of moves that the stride is tuned to
+IMPOSSIBLE = -1e30  # stands for a log likelihood of minus infinity
 
 
 def effective_size(weights: np.ndarray) -> float:
+    """The number of equally weighted draws that these weights are worth."""
     return float(weights.sum() ** 2 / (weights**2).sum())
 
 
@@ -28,35 +34,51 @@ def temper(
     moves: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Equally weighted draws from N(0, I) times the likelihood, which takes and returns a row for each particle."""
+    """Draws from N(0, I) times a likelihood.
+
+    Args:
+        log_likelihood: From scores (particles, dimension) to an array (particles,). NaN counts as impossible.
+        dimension: The number of parameters.
+        particles: The number of draws.
+        moves: Metropolis moves after each rise in temperature, and twice as many after the last.
+        rng: The source of all randomness.
+
+    Returns:
+        Equally weighted scores, (particles, dimension).
+    """
 
     def evaluate(scores: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(log_likelihood(scores), nan=-1e30, neginf=-1e30)
+        return np.nan_to_num(log_likelihood(scores), nan=IMPOSSIBLE, neginf=IMPOSSIBLE)
 
     scores = rng.standard_normal((particles, dimension))
-    heights, temperature, stride = evaluate(scores), 0.0, 2.38 / np.sqrt(2 * dimension)
-    if heights.max() <= -1e30:
+    log_likelihoods = evaluate(scores)
+    if log_likelihoods.max() <= IMPOSSIBLE:
         raise InputError("No point of the prior gives this data any likelihood. Widen the prior, or check the data.")
+    temperature = 0.0
+    stride = 2.38 / np.sqrt(2 * dimension)  # the best for differential evolution on a normal (ter Braak 2006)
     while temperature < 1:
-        rise = _rise(heights, 1 - temperature)
+        rise = _rise(log_likelihoods, 1 - temperature)
         temperature = 1.0 if rise == 1 - temperature else temperature + rise
-        chosen = resample(softmax(rise * heights), particles, rng)
-        scores, heights = scores[chosen], heights[chosen]
+        chosen = resample(softmax(rise * log_likelihoods), particles, rng)
+        scores = scores[chosen]
+        log_likelihoods = log_likelihoods[chosen]
         for _ in range(moves if temperature < 1 else 2 * moves):
             # Differences between particles give steps of the posterior's own shape, and can cross between its modes.
             steps = scores[rng.permutation(particles)] - scores[rng.permutation(particles)]
             sizes = stride * rng.lognormal(0, 0.7, (particles, 1))
             proposed = scores + sizes * steps + 1e-5 * rng.standard_normal(scores.shape)
-            new = evaluate(proposed)
-            odds = temperature * (new - heights) - ((proposed**2).sum(axis=1) - (scores**2).sum(axis=1)) / 2
-            accepted = np.log(rng.random(particles)) < odds
-            scores[accepted], heights[accepted] = proposed[accepted], new[accepted]
-            stride *= np.exp(accepted.mean() - 0.3)
+            at_proposed = evaluate(proposed)
+            prior_change = ((scores**2).sum(axis=1) - (proposed**2).sum(axis=1)) / 2
+            accepted = np.log(rng.random(particles)) < temperature * (at_proposed - log_likelihoods) + prior_change
+            scores[accepted] = proposed[accepted]
+            log_likelihoods[accepted] = at_proposed[accepted]
+            stride *= np.exp(accepted.mean() - ACCEPTED)
     return scores
 
 
-def _rise(heights: np.ndarray, most: float) -> float:
-    possible = heights[heights > -1e30]
+def _rise(log_likelihoods: np.ndarray, most: float) -> float:
+    """The rise in temperature, up to `most`, that keeps the share KEPT of the particles effective."""
+    possible = log_likelihoods[log_likelihoods > IMPOSSIBLE]
 
     def surplus(log_rise: float) -> float:
         return effective_size(softmax(np.exp(log_rise) * possible)) - KEPT * len(possible)

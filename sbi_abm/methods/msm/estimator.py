@@ -111,7 +111,9 @@ def _solve(
     at_estimate = simulate_at(point, 0.08)
     noise = weighting.noise(at_estimate[:, used])
 
-    particles, respond = intervals.sample(problem, simulator, at_estimate, intervals.around([searched, polished], noise))
+    particles, respond = intervals.sample(
+        problem, simulator, at_estimate, intervals.around([searched, polished], noise)
+    )
     draws = respond(problem.data)
     predicted = simulator.facts(draws)
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import lsq_linear
 
+from sbi_abm.methods.cube import cell_widths, snapped
 from sbi_abm.methods.distance import root
 from sbi_abm.methods.problem import Problem
 from sbi_abm.methods.simulator import Simulator
@@ -47,7 +48,7 @@ class Surface:
     def sides(self, points: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """A step down and a step up each axis: (2, points, axes, parameters)."""
         prior = self.problem.prior
-        steps = np.maximum(steps, prior.discrete / (prior.high - prior.low + 1))  # an integer moves by at least one
+        steps = np.maximum(steps, cell_widths(prior))  # an integer moves by at least one
         moves = steps[:, :, None] * np.eye(len(prior))
         return snapped(prior, np.clip(points[:, None] + np.stack([-moves, moves]), 0, 1))
 
@@ -127,13 +128,6 @@ def descend(surface: Surface, points: np.ndarray, steps: np.ndarray, paths: int,
         history.append((surface.simulator.spent, height(residuals).min() * unit))
     order = np.argsort(height(residuals))
     return Minima(points[order], steps[order], slopes[order], history)
-
-
-def snapped(prior: Prior, points: np.ndarray) -> np.ndarray:
-    """With every integer in the middle of its cell."""
-    if not prior.discrete.any():
-        return points
-    return np.where(prior.discrete, prior.to_unit(prior.from_unit(points)), points)
 
 
 def _step(prior: Prior, point: np.ndarray, slopes: np.ndarray, residuals: np.ndarray, damping: float) -> np.ndarray:

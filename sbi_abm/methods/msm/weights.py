@@ -95,6 +95,6 @@ def _resample(problem: Problem, block: int | None) -> np.ndarray:
     if frame is None:
         raise InputError("Bootstrap weights need the series, and not only its moments. Use weights='efficient'.")
     block = min(250, len(frame) // 20 + 1) if block is None else whole_number("block", block)
-    series = frame.to_numpy()[:, 0]
-    rows = bootstrap(problem.task.moments, series, block, RESAMPLES, problem.rng("bootstrap"))[:, problem.used]
+    rows = bootstrap(problem.task.moments, frame.to_numpy(), block, RESAMPLES, problem.rng("bootstrap"))
+    rows = rows[:, problem.used]
     return rows[np.isfinite(rows).all(axis=1)]

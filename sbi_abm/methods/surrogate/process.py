@@ -2,7 +2,7 @@
 
 The covariance of rows i and j is k(x_i, x_j) B, plus w_i N where i = j. B is that of the signal, N that of the noise,
 and w says how much rougher than usual a row is. One eigendecomposition of the kernel and one rotation of the outputs
-make all of this diagonal, so many outputs cost hardly more than one.
+make all of this diagonal, so many outputs cost hardly more than one. The names follow Rasmussen and Williams (2006).
 """
 
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ class Process:
     signal: np.ndarray  # each output's variance
     basis: np.ndarray  # the kernel's eigenvectors, over the root of w
     variances: np.ndarray  # (eigenvectors, outputs)
-    pulls: np.ndarray  # the data in the same shape, over those variances
+    alpha: np.ndarray  # the inverse covariance times the data, in the same shape
     loss: float  # minus the log likelihood
 
     @classmethod
@@ -34,13 +34,16 @@ class Process:
         cls, points: np.ndarray, values: np.ndarray, roughness: np.ndarray | None = None, start: "Process | None" = None
     ) -> "Process":
         """Finds the most probable settings. A row's w is its `roughness` to a power between zero and two."""
-        dimension, log_roughness = points.shape[1], np.zeros(len(points)) if roughness is None else np.log(roughness)
+        dimension = points.shape[1]
+        log_roughness = np.zeros(len(points)) if roughness is None else np.log(roughness)
         usual = settings = np.r_[np.eye(dimension).ravel(), np.zeros(dimension), 1.0]
         if start is None:
             spread = covariance(values) + 1e-9 * np.eye(values.shape[1])
             rotation, signal = _diagonalise(spread, spread / 100)
         else:
-            settings, rotation, signal = start.settings, start.rotation, start.signal
+            settings = start.settings
+            rotation = start.rotation
+            signal = start.signal
         tried: list[Process] = []
 
         def loss(settings: np.ndarray) -> tuple[float, np.ndarray]:
@@ -61,7 +64,7 @@ class Process:
         metric, bends = _unpack(self.settings, points.shape[1])
         cross = _kernel(_bend(points, bends)[0] @ metric, self.inputs)[0] @ self.basis
         explained = cross**2 @ (self.signal / self.variances)
-        return cross @ self.pulls * self.signal, self.signal * np.maximum(2 - explained, 0)  # k(x, x) is 2
+        return cross @ self.alpha * self.signal, self.signal * np.maximum(2 - explained, 0)  # k(x, x) is 2
 
     def means(self, points: np.ndarray) -> np.ndarray:
         """In the values' own terms."""
@@ -99,38 +102,42 @@ def _condition(
 ) -> tuple[Process, np.ndarray]:
     """The process with these settings and the best B and N for them, and the slopes of its loss by the settings."""
     metric, bends = _unpack(settings, points.shape[1])
-    bent, by_bend = _bend(points, bends)
+    bent, d_bent = _bend(points, bends)
     inputs = bent @ metric
-    kernel, by_distance = _kernel(inputs, inputs)
+    kernel, d_kernel = _kernel(inputs, inputs)
     log_w = settings[-1] * log_roughness
-    trust = np.exp(-log_w / 2)[:, None]
-    strengths, vectors = eigh(trust * kernel * trust.T, driver="evd")
-    strengths, basis = np.maximum(strengths, 1e-12)[:, None], trust * vectors
+    inverse_root_w = np.exp(-log_w / 2)[:, None]
+    eigenvalues, vectors = eigh(inverse_root_w * kernel * inverse_root_w.T, driver="evd")
+    eigenvalues = np.maximum(eigenvalues, 1e-12)[:, None]
+    basis = inverse_root_w * vectors
     rows = basis.T @ values
-    rotation, signal = _split(rows, strengths, rotation, signal)
-    data, variances = rows @ rotation, strengths * signal + 1
-    pulls = data / variances
-    loss = ((data * pulls + np.log(variances)).sum() + len(signal) * log_w.sum()) / 2
+    rotation, signal = _split(rows, eigenvalues, rotation, signal)
+    data = rows @ rotation
+    variances = eigenvalues * signal + 1
+    alpha = data / variances
+    loss = ((data * alpha + np.log(variances)).sum() + len(signal) * log_w.sum()) / 2
     loss -= len(points) * np.linalg.slogdet(rotation)[1]
 
-    weights = basis @ pulls
-    tension = ((basis * (signal / variances).sum(axis=1)) @ basis.T - (weights * signal) @ weights.T) * by_distance
-    by_input = tension.sum(axis=1)[:, None] * inputs - tension @ inputs
-    by_log_w = (vectors**2 @ (1 / variances) - (vectors @ pulls) ** 2).sum(axis=1) / 2
-    slopes = np.r_[(bent.T @ by_input).ravel(), (by_input @ metric.T * by_bend).sum(axis=0), by_log_w @ log_roughness]
-    return Process(settings, inputs, rotation, signal, basis, variances, pulls, loss), slopes
+    # The chain rule, from the kernel's squared distances back through the inputs to the settings.
+    weights = basis @ alpha
+    d_squares = ((basis * (signal / variances).sum(axis=1)) @ basis.T - (weights * signal) @ weights.T) * d_kernel
+    d_inputs = d_squares.sum(axis=1)[:, None] * inputs - d_squares @ inputs
+    d_log_w = (vectors**2 @ (1 / variances) - (vectors @ alpha) ** 2).sum(axis=1) / 2
+    slopes = np.r_[(bent.T @ d_inputs).ravel(), (d_inputs @ metric.T * d_bent).sum(axis=0), d_log_w @ log_roughness]
+    return Process(settings, inputs, rotation, signal, basis, variances, alpha, loss), slopes
 
 
 def _split(
-    rows: np.ndarray, strengths: np.ndarray, rotation: np.ndarray, signal: np.ndarray
+    rows: np.ndarray, eigenvalues: np.ndarray, rotation: np.ndarray, signal: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Finds B and N from rows of covariance strength B + N, by the MM algorithm for variance components."""
+    """Finds B and N from rows of covariance eigenvalue x B + N, by the MM algorithm of Zhou and others (2019)."""
     for _ in range(12):
-        variances = strengths * signal + 1
-        pulls, parts = rows @ rotation / variances, []
-        for share, current in ((strengths, signal), (np.ones_like(strengths), 1.0)):
+        variances = eigenvalues * signal + 1
+        alpha = rows @ rotation / variances
+        parts = []
+        for share, current in ((eigenvalues, signal), (np.ones_like(eigenvalues), 1.0)):
             scale = np.sqrt((share / variances).sum(axis=0))
-            seen = np.sqrt(share) * pulls * current * scale
+            seen = np.sqrt(share) * alpha * current * scale
             squares, axes = np.linalg.eigh(seen.T @ seen)
             parts.append((axes * np.sqrt(np.maximum(squares, 0))) @ axes.T / np.outer(scale, scale))
         back = np.linalg.inv(rotation)
