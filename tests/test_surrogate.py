@@ -4,6 +4,7 @@ from scipy.optimize import approx_fprime
 
 import sbi_abm as sa
 from sbi_abm.methods.surrogate import process
+from sbi_abm.methods.surrogate.likelihood import Residuals, calibrated_widening
 from sbi_abm.methods.surrogate.process import Process
 from sbi_abm.methods.surrogate.search import minimise
 from tests.toys import AR1
@@ -109,3 +110,12 @@ def test_a_moment_without_noise_is_matched():
     fit = sa.fit_surrogate(sa.Task(steady, moments=["mean"]), sa.Observed({"mean": 0.3}, 100), budget=80, threads=1)
     assert fit.estimate["level"] == pytest.approx(0.3, abs=1e-3)
     assert fit.draws["level"].std() < 0.01
+
+
+@pytest.mark.parametrize("excess", [1.0, 4.0])
+def test_the_likelihood_widens_by_as_much_as_the_noise_was_underrated(excess):
+    rng = np.random.default_rng(0)
+    means = 3 * rng.normal(size=(20, 40, 2)) @ np.linalg.qr(rng.normal(size=(6, 2)))[0].T
+    runs = means + np.sqrt(excess) * rng.normal(size=means.shape)
+    batches = [Residuals.of(one[:, None] - mean, np.zeros_like(mean)) for one, mean in zip(runs, means, strict=True)]
+    assert calibrated_widening(batches) == pytest.approx(excess, rel=0.25)

@@ -16,8 +16,7 @@ from sbi_abm.diagnostics.mixture import Mixture
 from sbi_abm.methods.abc import adjusted
 from sbi_abm.methods.problem import DRAWS, Problem
 from sbi_abm.methods.simulator import Simulator
-from sbi_abm.methods.tempering import effective_size, resample
-from sbi_abm.models.priors import Prior
+from sbi_abm.methods.tempering import effective_size, largest_power, resample
 from sbi_abm.moments.covariance import shrunk
 from sbi_abm.results.findings import Finding
 
@@ -63,10 +62,13 @@ class Particles:
 
     def draws(self, problem: Problem, target: np.ndarray | None) -> np.ndarray:
         """Equally weighted rows of theta, moved by regression to the offsets `target`. None leaves them in place."""
+        rng = problem.rng("particles")
         theta = problem.prior.from_normal(self.scores)
         if target is not None:
-            theta = _adjusted_by_mode(problem.prior, self.scores, self.offsets - target, self.weights)
-        return theta[resample(self.weights, DRAWS, problem.rng("particles"))]
+            # One plane for all the modes would move draws into the gaps between them.
+            for mode in _modes(self.scores):
+                theta[mode] = adjusted(problem.prior, theta[mode], self.offsets[mode] - target, self.weights[mode], rng)
+        return theta[resample(self.weights, DRAWS, rng)]
 
     def findings(self) -> list[Finding]:
         if round(self.effective_size) >= FEW_DRAWS:
@@ -87,17 +89,21 @@ class Population:
         offsets: From the data's moments. Their norm is the distance.
         proposals: Of each generation after the first, which is drawn from the prior.
         sizes: The paths of every generation, failed ones included.
+        horizon: Half the distance of the nearest draw from the prior.
     """
 
     scores: np.ndarray
     offsets: np.ndarray
     proposals: tuple[Proposal, ...]
     sizes: tuple[int, ...]
+    horizon: float
 
     def nearest(self, particles: int, tolerance: float = 0.0) -> Particles:
         """Those within the smallest tolerance, from this one up, that leaves `particles` effective draws.
 
-        Where none does, those within the tolerance that leaves the most.
+        Where none does, those within the tolerance that leaves the most. But a tolerance that leaps from well inside
+        the horizon out to the prior's own draws would throw away all that was learnt. The nearer rows are then kept,
+        with their weights flattened as little as will do (Koblents and Miguez 2015).
         """
         distances = np.linalg.norm(self.offsets, axis=1)
         order = np.argsort(distances)
@@ -110,6 +116,10 @@ class Population:
                 break
             candidates *= 4
         count = fewest + np.argmax(sizes >= min(particles - 1e-6, sizes.max()))
+        inside = int((distances < self.horizon).sum())
+        if count > inside >= max(2 * particles, fewest):
+            count = max(2 * particles, fewest, inside // 2)
+            weights = weights ** largest_power(np.log(weights[:count]), particles)
         rows = order[:count]
         return Particles(self.scores[rows], self.offsets[rows], weights[:count])
 
@@ -138,7 +148,8 @@ def generations(
     simulator.runner.require_memory(len(bank) + simulator.left, row_bytes)
     moments = bank.moments.to_numpy()[~bank.failed]
     scores = problem.prior.to_normal(bank.theta.to_numpy()[~bank.failed], rng)
-    population = Population(scores, measure(moments), (), (len(bank),))
+    offsets = measure(moments)
+    population = Population(scores, offsets, (), (len(bank),), horizon=np.linalg.norm(offsets, axis=1).min() / 2)
     yield population
     while simulator.left:
         proposal = proposal or propose(population.nearest(max(particles // 2, 20)), rng)
@@ -151,6 +162,7 @@ def generations(
             np.concatenate([population.offsets, measure(moments[ran])]),
             (*population.proposals, proposal),
             (*population.sizes, size),
+            population.horizon,
         )
         yield population
         proposal = None
@@ -191,14 +203,10 @@ def informed_parameters(scores: np.ndarray, size: int) -> np.ndarray:
     return alone | paired.any(axis=0)
 
 
-def _adjusted_by_mode(prior: Prior, scores: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Modes that an empty gap parts get a plane each. One plane for all would move draws into the gap."""
+def _modes(scores: np.ndarray) -> list[np.ndarray]:
+    """Masks of the groups of rows that an empty gap parts, in some parameter, by more than its standard deviation."""
     edge = len(scores) // 20  # gaps in the tails part nothing
     ordered = np.sort(scores, axis=0)[edge : len(scores) - edge]
-    steps, columns = np.nonzero(np.diff(ordered, axis=0) > scores.std(axis=0))
-    sides = scores[:, columns] > ordered[steps, columns]
-    theta = prior.from_normal(scores)
-    for side in np.unique(sides, axis=0):
-        mode = (sides == side).all(axis=1)
-        theta[mode] = adjusted(prior, theta[mode], offsets[mode], weights[mode])
-    return theta
+    gaps, columns = np.nonzero(np.diff(ordered, axis=0) > scores.std(axis=0))
+    sides = scores[:, columns] > ordered[gaps, columns]
+    return [(sides == side).all(axis=1) for side in np.unique(sides, axis=0)]

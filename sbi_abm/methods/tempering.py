@@ -27,6 +27,15 @@ def resample(weights: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarra
     return rng.permutation(np.minimum(np.searchsorted(np.cumsum(weights), points), len(weights) - 1))
 
 
+def largest_power(log_weights: np.ndarray, size: float, most: float = 1.0) -> float:
+    """The largest power of the weights, up to `most`, at which they are worth `size` equally weighted draws."""
+
+    def surplus(log_power: float) -> float:
+        return effective_size(softmax(np.exp(log_power) * log_weights)) - size
+
+    return most if surplus(np.log(most)) >= 0 else float(np.exp(brentq(surplus, -100, np.log(most))))
+
+
 def temper(
     log_likelihood: Callable[[np.ndarray], np.ndarray],
     dimension: int,
@@ -57,7 +66,8 @@ def temper(
     temperature = 0.0
     stride = 2.38 / np.sqrt(2 * dimension)  # the best for differential evolution on a normal (ter Braak 2006)
     while temperature < 1:
-        rise = _rise(log_likelihoods, 1 - temperature)
+        possible = log_likelihoods[log_likelihoods > IMPOSSIBLE]
+        rise = largest_power(possible, KEPT * len(possible), 1 - temperature)
         temperature = 1.0 if rise == 1 - temperature else temperature + rise
         chosen = resample(softmax(rise * log_likelihoods), particles, rng)
         scores = scores[chosen]
@@ -74,13 +84,3 @@ def temper(
             log_likelihoods[accepted] = at_proposed[accepted]
             stride *= np.exp(accepted.mean() - ACCEPTED)
     return scores
-
-
-def _rise(log_likelihoods: np.ndarray, most: float) -> float:
-    """The rise in temperature, up to `most`, that keeps the share KEPT of the particles effective."""
-    possible = log_likelihoods[log_likelihoods > IMPOSSIBLE]
-
-    def surplus(log_rise: float) -> float:
-        return effective_size(softmax(np.exp(log_rise) * possible)) - KEPT * len(possible)
-
-    return most if surplus(np.log(most)) >= 0 else float(np.exp(brentq(surplus, -100, np.log(most))))
