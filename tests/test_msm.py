@@ -93,9 +93,10 @@ def test_a_bound_and_a_flat_valley_are_reported_without_false_precision():
     assert table["flat"].tolist() == [True, True, True, False] and table["at_bound"]["mu"]
     assert table["standard_error"].isna().tolist() == [True, True, True, False]
     assert fit.summary()["narrowed"]["idle"] < 0.05 and fit.interval()["high"]["mu"] > 0.6
-    # The draws run the valley's whole length, from a = 1.15 / 2 to 2, and stay on its floor.
-    assert fit.interval().loc["a"].tolist() == pytest.approx([0.65, 1.92], abs=0.07)
+    # The draws run the valley's whole length, along which a is log-uniform from sigma / 2 to 2, and stay on its floor.
     centre, spread = exact_normal(normal_series(mu=0.4))
+    ends = centre[1] / 2 * (4 / centre[1]) ** np.array([0.05, 0.95])
+    assert fit.draws["a"].quantile([0.05, 0.95]).tolist() == pytest.approx(ends, rel=0.07)
     product = fit.draws["a"] * fit.draws["b"]
     assert abs(product.median() - centre[1]) < 0.5 * spread[1] and 0.9 < product.std() / spread[1] < 1.3
     assert "flat valley" in " ".join(fit.notes) and "At a bound" in " ".join(fit.notes)

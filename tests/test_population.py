@@ -9,6 +9,7 @@ from scipy import stats
 import sbi_abm as sa
 from sbi_abm.diagnostics.mixture import Mixture
 from sbi_abm.methods.population import Population, Proposal, informed_parameters
+from sbi_abm.methods.summary import Summary
 
 
 @sa.model(observes="moments", moments=["first", "second"], **{f"p{i}": sa.Uniform(0, 1) for i in range(100)})
@@ -45,7 +46,7 @@ def test_however_bad_the_proposal_the_weights_lead_back_to_the_prior(centre, spr
     mixture = Mixture(np.ones(1), np.array([[centre]]), np.array([[[spread**2]]]))
     proposal = Proposal(np.array([True, False]), mixture)
     scores = np.vstack([rng.standard_normal((500, 2)), proposal.sample(2000, rng)])
-    population = Population(scores, rng.random((2500, 1)), (proposal,), (500, 2000), horizon=0.0)
+    population = Population(scores, rng.random((2500, 1)), (proposal,), (500, 2000), 500, Summary.plain(1))
     particles = population.nearest(400)
     assert particles.effective_size > 399.9
     below = particles.weights @ (particles.scores < 0.5) / particles.weights.sum()

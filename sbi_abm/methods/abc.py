@@ -9,6 +9,7 @@ from sbi_abm.errors import InputError, whole_number
 from sbi_abm.methods.problem import Answer, Method, Options, Problem
 from sbi_abm.methods.run import run
 from sbi_abm.methods.simulator import Simulator, usual_budget
+from sbi_abm.methods.summary import Summary
 from sbi_abm.methods.survey import Survey, exploring, in_random_order
 from sbi_abm.models.model import Model
 from sbi_abm.models.priors import Prior
@@ -38,6 +39,7 @@ def fit_abc(
     """Rejection ABC, with the regression adjustment of Beaumont, Zhang and Balding (2002).
 
     The distance is Euclidean over moments in units of their spread under the prior, so their own units do not matter.
+    By default it is then sharpened by regression. A `quantile`, a `tolerance` or `adjust=False` keeps it plain.
 
     Args:
         source: A bank, or a task to simulate one from.
@@ -84,7 +86,8 @@ def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: fl
     rows = np.flatnonzero(near & ~bank.failed)
     theta = bank.theta.to_numpy()[rows]
     moments = bank.moments.to_numpy()[rows]
-    distances = np.linalg.norm(problem.offsets(moments, problem.values), axis=1)
+    offsets = problem.offsets(moments, problem.values)
+    distances = np.linalg.norm(offsets, axis=1)
 
     if tolerance is not None:
         qualifying = int((distances <= tolerance).sum())
@@ -93,6 +96,10 @@ def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: fl
     else:
         qualifying = int(np.clip(near.sum() // 100, min(200, near.sum() // 5), 2000))
     count = min(max(qualifying, FEWEST_KEPT), len(rows))
+    summary = Summary.plain(len(problem.names))
+    if adjust and quantile is None and tolerance is None:
+        scores = problem.prior.to_normal(theta, problem.rng("abc summary"))
+        summary = _learnt_summary(scores, offsets, count)
     findings = []
     if qualifying < FEWEST_KEPT:
         opening = "Only" if tolerance is None else f"The tolerance {tolerance:g} was not reached: only"
@@ -101,21 +108,30 @@ def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: fl
 
     def respond(data: Data) -> np.ndarray:
         offsets = problem.offsets(moments, data.moments.to_numpy())
-        nearest = np.argsort(np.linalg.norm(offsets, axis=1))[:count]
+        nearest = np.argsort(summary.distances(offsets))[:count]
         rng = problem.rng("abc draws")
         kept = rng.permutation(nearest)  # in order of distance, two fits from one bank would pair the same rows
         if not adjust:
             return theta[kept]
-        regressors = np.column_stack([offsets[kept], stretch[rows[kept]]])
+        regressors = np.column_stack([summary.regressors(offsets[kept], count), stretch[rows[kept]]])
         return adjusted(problem.prior, theta[kept], regressors, np.ones(count), rng)
 
     details = {
-        "tolerance": float(np.sort(distances)[count - 1]),
+        "tolerance": float(distances[np.argsort(summary.distances(offsets))[:count]].max()),
         "acceptance_rate": count / near.sum(),
         "effective_sample_size": count,
         "adjusted": adjust,
     }
     return Answer(respond(problem.data), respond=respond, findings=tuple(findings), details=details)
+
+
+def _learnt_summary(scores: np.ndarray, offsets: np.ndarray, count: int) -> Summary:
+    """Learnt twice, the second time from fewer rows and nearer ones, where a plane fits better."""
+    summary = Summary.plain(offsets.shape[1])
+    for multiple in (40, 10):
+        nearest = np.argsort(summary.distances(offsets))[: multiple * count]
+        summary = Summary.learnt(scores[nearest], offsets[nearest])
+    return summary
 
 
 def check_tolerance(tolerance: float | None) -> None:
@@ -146,4 +162,6 @@ def adjusted(
     mean = weights @ scores
     # Residuals of a fitted plane are too small, and its height is uncertain: both would narrow the posterior.
     widening = np.sqrt((1 + (1 + target @ target) * (weights**2).sum()) / (1 - spent_freedom))
-    return prior.from_normal(mean + target @ slopes + widening * (scores - mean - regressors @ slopes))
+    moved = prior.from_normal(mean + target @ slopes + widening * (scores - mean - regressors @ slopes))
+    # The plane's own noise would carry an integer over the edge of its cell, to a value that no kept row has.
+    return np.where(prior.discrete, np.clip(moved, theta.min(axis=0), theta.max(axis=0)), moved)

@@ -16,6 +16,7 @@ from sbi_abm.diagnostics.mixture import Mixture
 from sbi_abm.methods.abc import adjusted
 from sbi_abm.methods.problem import DRAWS, Problem
 from sbi_abm.methods.simulator import Simulator
+from sbi_abm.methods.summary import ROWS_A_MOMENT, Summary
 from sbi_abm.methods.tempering import effective_size, largest_power, resample
 from sbi_abm.moments.covariance import shrunk
 from sbi_abm.results.findings import Finding
@@ -46,15 +47,17 @@ class Proposal:
 
 @dataclass(frozen=True, eq=False)
 class Particles:
-    """The simulations within a tolerance, nearest first, with their importance weights."""
+    """The simulations that are nearest the data by the distance of `summary`, with their importance weights."""
 
     scores: np.ndarray
     offsets: np.ndarray
     weights: np.ndarray
+    summary: Summary
 
     @property
     def tolerance(self) -> float:
-        return float(np.linalg.norm(self.offsets[-1]))
+        """The plain distance within which they all lie."""
+        return float(np.linalg.norm(self.offsets, axis=1).max())
 
     @property
     def effective_size(self) -> float:
@@ -67,7 +70,9 @@ class Particles:
         if target is not None:
             # One plane for all the modes would move draws into the gaps between them.
             for mode in _modes(self.scores):
-                theta[mode] = adjusted(problem.prior, theta[mode], self.offsets[mode] - target, self.weights[mode], rng)
+                weights = self.weights[mode]
+                regressors = self.summary.regressors(self.offsets[mode] - target, effective_size(weights))
+                theta[mode] = adjusted(problem.prior, theta[mode], regressors, weights, rng)
         return theta[resample(self.weights, DRAWS, rng)]
 
     def findings(self) -> list[Finding]:
@@ -86,26 +91,28 @@ class Population:
 
     Attributes:
         scores: Their parameters, (rows, parameters).
-        offsets: From the data's moments. Their norm is the distance.
+        offsets: Of their moments from the data's, (rows, moments in use).
         proposals: Of each generation after the first, which is drawn from the prior.
         sizes: The paths of every generation, failed ones included.
-        horizon: Half the distance of the nearest draw from the prior.
+        from_prior: How many of the rows, at the start, are the first generation's.
+        summary: Gives the distance.
     """
 
     scores: np.ndarray
     offsets: np.ndarray
     proposals: tuple[Proposal, ...]
     sizes: tuple[int, ...]
-    horizon: float
+    from_prior: int
+    summary: Summary
 
     def nearest(self, particles: int, tolerance: float = 0.0) -> Particles:
         """Those within the smallest tolerance, from this one up, that leaves `particles` effective draws.
 
-        Where none does, those within the tolerance that leaves the most. But a tolerance that leaps from well inside
-        the horizon out to the prior's own draws would throw away all that was learnt. The nearer rows are then kept,
-        with their weights flattened as little as will do (Koblents and Miguez 2015).
+        Where none does, those within the tolerance that leaves the most. But a tolerance that has to leap out to the
+        prior's own draws, from rows that are far nearer, would throw away all that was learnt. Those rows are then
+        kept, with their weights flattened as little as will do (Koblents and Miguez 2015).
         """
-        distances = np.linalg.norm(self.offsets, axis=1)
+        distances = self.summary.distances(self.offsets)
         order = np.argsort(distances)
         fewest = max(1, int((distances <= tolerance).sum()))
         candidates = max(2 * particles, fewest)
@@ -116,12 +123,12 @@ class Population:
                 break
             candidates *= 4
         count = fewest + np.argmax(sizes >= min(particles - 1e-6, sizes.max()))
-        inside = int((distances < self.horizon).sum())
+        inside = int((distances < distances[: self.from_prior].min() / 2).sum())
         if count > inside >= max(2 * particles, fewest):
             count = max(2 * particles, fewest, inside // 2)
             weights = weights ** largest_power(np.log(weights[:count]), particles)
         rows = order[:count]
-        return Particles(self.scores[rows], self.offsets[rows], weights[:count])
+        return Particles(self.scores[rows], self.offsets[rows], weights[:count], self.summary)
 
     def _weights(self, rows: np.ndarray) -> np.ndarray:
         scores = self.scores[rows]
@@ -131,41 +138,51 @@ class Population:
 
 
 def generations(
-    problem: Problem, simulator: Simulator, measure: Measure, particles: int, proposal: Proposal | None = None
+    problem: Problem,
+    simulator: Simulator,
+    measure: Measure,
+    particles: int,
+    proposal: Proposal | None = None,
+    learn: bool = True,
 ) -> Iterator[Population]:
     """The population after each generation, from the survey's bank on, until the budget is spent.
 
     Args:
         problem: Its survey gives the first generation.
         simulator: Runs the rest.
-        measure: Sets the distance.
+        measure: Gives the offsets, whose norm is the plain distance.
         particles: The effective draws that are wanted in the end.
         proposal: For the second generation, where something is already known of the posterior.
+        learn: Whether to learn a sharper distance from the latest simulations.
     """
     rng = problem.rng("generations")
     bank = problem.survey.bank
     row_bytes = 40 * (len(problem.prior) + len(problem.values))
     simulator.runner.require_memory(len(bank) + simulator.left, row_bytes)
-    moments = bank.moments.to_numpy()[~bank.failed]
     scores = problem.prior.to_normal(bank.theta.to_numpy()[~bank.failed], rng)
-    offsets = measure(moments)
-    population = Population(scores, offsets, (), (len(bank),), horizon=np.linalg.norm(offsets, axis=1).min() / 2)
-    yield population
-    while simulator.left:
-        proposal = proposal or propose(population.nearest(max(particles // 2, 20)), rng)
-        size = min(simulator.left, max(3 * particles, sum(population.sizes) // 4))
-        scores = proposal.sample(size, rng)
-        moments = simulator.moments(problem.prior.from_normal(scores))
-        ran = np.isfinite(moments[:, 0])
-        population = Population(
-            np.concatenate([population.scores, scores[ran]]),
-            np.concatenate([population.offsets, measure(moments[ran])]),
-            (*population.proposals, proposal),
-            (*population.sizes, size),
-            population.horizon,
-        )
+    offsets = measure(bank.moments.to_numpy()[~bank.failed])
+    from_prior = len(scores)
+    proposals: tuple[Proposal, ...] = ()
+    sizes: tuple[int, ...] = (len(bank),)
+    while True:
+        # The latest rows lie nearest the posterior, where a plane fits best.
+        enough = max(sizes[-1], 10 * ROWS_A_MOMENT * offsets.shape[1])
+        latest = slice(max(from_prior if proposals else 0, len(scores) - enough), None)
+        summary = Summary.learnt(scores[latest], offsets[latest]) if learn else Summary.plain(offsets.shape[1])
+        population = Population(scores, offsets, proposals, sizes, from_prior, summary)
         yield population
-        proposal = None
+        if not simulator.left:
+            return
+        if proposal is None or proposals:
+            proposal = propose(population.nearest(max(particles // 2, 20)), rng)
+        size = min(simulator.left, max(3 * particles, sum(sizes) // 4))
+        proposed = proposal.sample(size, rng)
+        moments = simulator.moments(problem.prior.from_normal(proposed))
+        ran = np.isfinite(moments[:, 0])
+        scores = np.concatenate([scores, proposed[ran]])
+        offsets = np.concatenate([offsets, measure(moments[ran])])
+        proposals += (proposal,)
+        sizes += (size,)
 
 
 def propose(particles: Particles, rng: np.random.Generator) -> Proposal:
@@ -182,7 +199,7 @@ def propose(particles: Particles, rng: np.random.Generator) -> Proposal:
     components = int(np.clip(size // (15 * count + 30), 1, 4))
     fitted = Mixture.fit((scores - centre) / spread, components, floor=1e-3)
     # Wider tails cover the posterior's, but every widened direction makes the weights more uneven.
-    widening = 1 + min(0.5, np.sqrt(2 / count))
+    widening = 1 + min(1, np.sqrt(2 / count))
     covariances = np.array([shrunk(covariance, size) for covariance in fitted.covariances])
     covariances *= widening * np.outer(spread, spread)
     return Proposal(informed, Mixture(fitted.weights, centre + fitted.means * spread, covariances))

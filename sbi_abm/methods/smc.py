@@ -33,14 +33,16 @@ def fit_smc(
     adjust: bool = True,
     **options: Unpack[Options],
 ) -> Fit:
-    """ABC on `fit_abc`'s distance, with a tolerance that falls as the simulations gather around the data.
+    """ABC with a tolerance that falls as the simulations gather around the data.
 
     Args:
         task: The task, or just its model.
         returns: The data: a series, a frame of several, or an `Observed`.
-        tolerance: Stop once this is reached. By default the whole budget is spent.
+        tolerance: Stop once this is reached, on `fit_abc`'s plain distance. By default the whole budget is spent, on a
+            distance that is learnt on the way.
         particles: The effective draws to keep. By default one for 30 paths of the budget, from 50 to 1,000.
-        adjust: Whether to move the particles by regression to where their distance would be zero.
+        adjust: Whether to move the particles by regression to where their distance would be zero. Without it
+            the distance is always the plain one.
         **options: Those of every fit.
 
     Returns:
@@ -62,9 +64,10 @@ def _solve(
     measure = partial(problem.offsets, values=problem.values)
     history = []
     earlier_rows = 0
-    for population in generations(problem, simulator, measure, particles):
+    for population in generations(problem, simulator, measure, particles, learn=adjust and tolerance is None):
         kept = population.nearest(particles, tolerance or 0.0)
-        accepted = np.linalg.norm(population.offsets[earlier_rows:], axis=1) <= kept.tolerance
+        distances = population.summary.distances
+        accepted = distances(population.offsets[earlier_rows:]) <= distances(kept.offsets).max()
         history.append((simulator.spent, kept.tolerance, accepted.sum() / population.sizes[-1]))
         earlier_rows = len(population.offsets)
         if tolerance is not None and kept.tolerance <= tolerance:

@@ -50,7 +50,7 @@ def sample(
         return rng.normal(offsets(moments), np.sqrt(ADDED_NOISE))
 
     for_regression = 4 * (len(noise) + 1)
-    wanted = max(FEW_DRAWS, for_regression, min(int(5 * np.sqrt(simulator.left)), 1000))
+    wanted = max(FEW_DRAWS, for_regression, min(int(7 * np.sqrt(simulator.left)), simulator.left // 4, 1000))
     (population,) = deque(generations(problem, simulator, measure, wanted, proposal), maxlen=1)
     particles = population.nearest(wanted)
     return particles, lambda data: particles.draws(problem, offsets(data.moments.to_numpy()[None]))
