@@ -51,3 +51,17 @@ def test_however_bad_the_proposal_the_weights_lead_back_to_the_prior(centre, spr
     assert particles.effective_size > 399.9
     below = particles.weights @ (particles.scores < 0.5) / particles.weights.sum()
     assert below == pytest.approx(stats.norm.cdf(0.5), abs=0.09)
+
+
+def test_a_learnt_distance_ignores_noise_and_keeps_what_a_plane_cannot_see():
+    rng = np.random.default_rng(0)
+    scores = rng.standard_normal((4000, 2))
+    offsets = rng.standard_normal((4000, 30))
+    offsets[:, 0] = scores[:, 0] + 0.1 * offsets[:, 0]
+    offsets[:, 1] = 3 * (scores[:, 1] ** 2 - 1)
+    summary = Summary.learnt(scores, offsets)
+    spread = offsets[np.argsort(summary.distances(offsets))[:100]].std(axis=0)
+    plain_spread = offsets[np.argsort(Summary.plain(30).distances(offsets))[:100]].std(axis=0)
+    assert summary.telling == 1 and spread[0] < 0.1 < 0.5 < plain_spread[0]
+    assert spread[1] < 0.6 * offsets[:, 1].std()
+    assert Summary.learnt(scores[:300], offsets[:300]).telling == 30  # too few rows, so it stays plain

@@ -19,7 +19,7 @@ BUDGETS = {
     "abc": 60_000,
     "smc": 30_000,
     "msm": 20_000,
-    "surrogate": 400,
+    "surrogate": 800,
     "sequential": 6000,
     "stepwise": 2000,
 }

@@ -9,7 +9,7 @@ from sbi_abm.errors import InputError, whole_number
 from sbi_abm.methods.problem import Answer, Method, Options, Problem
 from sbi_abm.methods.run import run
 from sbi_abm.methods.simulator import Simulator, usual_budget
-from sbi_abm.methods.summary import Summary
+from sbi_abm.methods.summary import ROWS_A_MOMENT, Summary
 from sbi_abm.methods.survey import Survey, exploring, in_random_order
 from sbi_abm.models.model import Model
 from sbi_abm.models.priors import Prior
@@ -98,8 +98,7 @@ def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: fl
     count = min(max(qualifying, FEWEST_KEPT), len(rows))
     summary = Summary.plain(len(problem.names))
     if adjust and quantile is None and tolerance is None:
-        scores = problem.prior.to_normal(theta, problem.rng("abc summary"))
-        summary = _learnt_summary(scores, offsets, count)
+        summary = _learnt_summary(problem.prior.to_unit(theta, problem.rng("abc summary")), offsets, count)
     findings = []
     if qualifying < FEWEST_KEPT:
         opening = "Only" if tolerance is None else f"The tolerance {tolerance:g} was not reached: only"
@@ -125,12 +124,13 @@ def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: fl
     return Answer(respond(problem.data), respond=respond, findings=tuple(findings), details=details)
 
 
-def _learnt_summary(scores: np.ndarray, offsets: np.ndarray, count: int) -> Summary:
-    """Learnt twice, the second time from fewer rows and nearer ones, where a plane fits better."""
+def _learnt_summary(points: np.ndarray, offsets: np.ndarray, count: int) -> Summary:
+    """Learnt in rounds, each from fewer rows and nearer ones, where a plane fits better."""
     summary = Summary.plain(offsets.shape[1])
-    for multiple in (40, 10):
-        nearest = np.argsort(summary.distances(offsets))[: multiple * count]
-        summary = Summary.learnt(scores[nearest], offsets[nearest])
+    for multiple in (40, 12, 6):
+        rows = max(multiple * count, 2 * ROWS_A_MOMENT * offsets.shape[1])
+        nearest = np.argsort(summary.distances(offsets))[:rows]
+        summary = Summary.learnt(points[nearest], offsets[nearest])
     return summary
 
 

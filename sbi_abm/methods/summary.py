@@ -34,17 +34,17 @@ class Summary:
         return cls(np.eye(moments), moments)
 
     @classmethod
-    def learnt(cls, scores: np.ndarray, offsets: np.ndarray) -> "Summary":
-        """From normal scores of theta (rows, parameters) and their offsets (rows, moments). Plain if those are few."""
-        parameters = scores.shape[1]
+    def learnt(cls, points: np.ndarray, offsets: np.ndarray) -> "Summary":
+        """From parameters, as scores or in the unit cube, and their offsets (rows, moments). Plain if those are few."""
+        parameters = points.shape[1]
         moments = offsets.shape[1]
         rows = np.argsort(np.linalg.norm(offsets, axis=1))[: int(KEPT * len(offsets))]
         if len(rows) < max(ROWS_A_MOMENT * moments, 3 * parameters):
             return cls.plain(moments)
-        scores = scores[rows] - scores[rows].mean(axis=0)
+        points = points[rows] - points[rows].mean(axis=0)
         offsets = offsets[rows] - offsets[rows].mean(axis=0)
-        slopes = np.linalg.lstsq(offsets, scores)[0]
-        slopes = slopes @ root(covariance(scores - offsets @ slopes), inverse=True).T  # in posterior deviations
+        slopes = np.linalg.lstsq(offsets, points)[0]
+        slopes = slopes @ root(covariance(points - offsets @ slopes), inverse=True).T  # in posterior deviations
 
         spread = offsets.T @ offsets / len(rows)
         signals, directions = np.linalg.eigh(slopes.T @ spread @ slopes)
