@@ -20,7 +20,7 @@ def mostly_idle(theta, rng):
 @pytest.mark.parametrize("budget", [1500, 10_000])
 def test_a_hundred_parameters_keep_their_effective_draws_and_idle_ones_their_prior(budget):
     fit = sa.fit_smc(mostly_idle, sa.Observed({"first": 0.3, "second": 0.6}), budget=budget, threads=1)
-    assert round(fit.details["effective_sample_size"]) >= budget // 30
+    assert round(fit.details["effective_sample_size"]) >= 3.9 * budget**0.5
     assert fit.summary()["status"].tolist() == 2 * ["pinned down"] + 98 * ["near the prior"]
     assert fit.draws[["p0", "p1"]].std().tolist() == pytest.approx([0.02, 0.02], rel=0.3)
 

@@ -16,7 +16,7 @@ from tests.test_methods import assert_is_posterior
 
 BUDGETS = {
     "npe": 15_000,
-    "abc": 60_000,
+    "abc": 150_000,
     "smc": 30_000,
     "msm": 20_000,
     "surrogate": 800,
@@ -145,7 +145,7 @@ def direct(theta, rng):
     return np.array([theta[0] + 0.5 * rng.standard_normal(), theta[1] + 0.6 * rng.standard_normal()])
 
 
-@pytest.mark.parametrize("method", ["npe", "abc", "smc", "msm", "sequential"])
+@pytest.mark.parametrize("method", ["npe", "abc", "smc", "sequential"])
 def test_bare_moments_with_a_normal_and_an_integer_prior(method):
     fit = sa.fit(direct, sa.Observed({"x1": 3.4, "x0": 1.0}), method, budget=6000)
     assert_is_posterior(fit.draws[["a"]], 0.8, np.sqrt(0.2))

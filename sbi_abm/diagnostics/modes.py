@@ -21,7 +21,9 @@ def split_modes(ordered: np.ndarray) -> list[list[slice]]:
     lower_peak = np.minimum(peak_below, peak_above)
 
     # Resampled draws repeat, and then count for less than their number.
-    repeats = ordered.shape[1] / (1 + (ordered[:, 1:] != ordered[:, :-1]).sum(axis=1, keepdims=True))
+    places = np.arange(ordered.shape[1])
+    first_copy = np.maximum.accumulate(places * (ordered != np.roll(ordered, 1, axis=1)), axis=1)
+    repeats = (2 * (places - first_copy) + 1).mean(axis=1, keepdims=True)  # the sum of squared counts, over their sum
     error = np.sqrt(repeats * (SMOOTHING**2).sum() * (lower_peak + density))
     in_a_valley = (density < VALLEY * lower_peak) & (lower_peak - density > SIGNIFICANCE * error)
     runs = [[slice(0, ordered.shape[1])] for _ in ordered]

@@ -127,8 +127,8 @@ def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: fl
 def _learnt_summary(points: np.ndarray, offsets: np.ndarray, count: int) -> Summary:
     """Learnt in rounds, each from fewer rows and nearer ones, where a plane fits better."""
     summary = Summary.plain(offsets.shape[1])
-    for multiple in (40, 12, 6):
-        rows = max(multiple * count, 2 * ROWS_A_MOMENT * offsets.shape[1])
+    fewest = max(2 * count, 3 * ROWS_A_MOMENT * offsets.shape[1])
+    for rows in np.geomspace(40 * count, fewest, 4).astype(int):
         nearest = np.argsort(summary.distances(offsets))[:rows]
         summary = Summary.learnt(points[nearest], offsets[nearest])
     return summary

@@ -122,7 +122,7 @@ class Population:
             if sizes.max() >= particles - 1e-6 or candidates >= len(order):
                 break
             candidates *= 4
-        count = fewest + np.argmax(sizes >= min(particles - 1e-6, sizes.max()))
+        count = fewest + int(np.argmax(sizes >= min(particles - 1e-6, sizes.max())))
         inside = int((distances < distances[: self.from_prior].min() / 2).sum())
         if count > inside >= max(2 * particles, fewest):
             count = max(2 * particles, fewest, inside // 2)

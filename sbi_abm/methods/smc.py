@@ -40,7 +40,7 @@ def fit_smc(
         returns: The data: a series, a frame of several, or an `Observed`.
         tolerance: Stop once this is reached, on `fit_abc`'s plain distance. By default the whole budget is spent, on a
             distance that is learnt on the way.
-        particles: The effective draws to keep. By default one for 30 paths of the budget, from 50 to 1,000.
+        particles: The effective draws to keep. By default four times the root of the budget, from 50 to 1,000.
         adjust: Whether to move the particles by regression to where their distance would be zero. Without it
             the distance is always the plain one.
         **options: Those of every fit.
@@ -60,7 +60,7 @@ def _solve(
     problem: Problem, simulator: Simulator, tolerance: float | None, particles: int | None, adjust: bool
 ) -> Answer:
     budget = simulator.spent + simulator.left + simulator.reserve
-    particles = particles or int(np.clip(budget // 30, FEW_DRAWS, 1000))
+    particles = particles or int(np.clip(4 * np.sqrt(budget), FEW_DRAWS, 1000))
     measure = partial(problem.offsets, values=problem.values)
     history = []
     earlier_rows = 0
