@@ -113,7 +113,7 @@ def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: fl
         if not adjust:
             return theta[kept]
         regressors = np.column_stack([summary.regressors(offsets[kept], count), stretch[rows[kept]]])
-        return adjusted(problem.prior, theta[kept], regressors, np.ones(count), rng)
+        return adjusted(problem.prior, theta[kept], regressors, np.ones(count))
 
     details = {
         "tolerance": float(distances[np.argsort(summary.distances(offsets))[:count]].max()),
@@ -139,9 +139,7 @@ def check_tolerance(tolerance: float | None) -> None:
         raise InputError(f"tolerance must be zero or more, but it is {tolerance!r}.")
 
 
-def adjusted(
-    prior: Prior, theta: np.ndarray, offsets: np.ndarray, weights: np.ndarray, rng: np.random.Generator | None = None
-) -> np.ndarray:
+def adjusted(prior: Prior, theta: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Moves each draw along the fitted plane to where its offsets would be zero.
 
     It works on normal scores, so that draws stay inside the prior. Too few rows to fit a plane stay as they are.
@@ -150,7 +148,7 @@ def adjusted(
     spent_freedom = (1 + offsets.shape[1]) * (weights**2).sum()
     if spent_freedom > 1 / 3:
         return theta
-    scores = prior.to_normal(theta, rng)
+    scores = prior.to_normal(theta)  # from the middle of its cell, an integer moves only for good reason
     centre = weights @ offsets
     variances, axes = np.linalg.eigh((offsets - centre).T * weights @ (offsets - centre))
     varying = variances > 1e-12 * variances[-1]
@@ -162,6 +160,4 @@ def adjusted(
     mean = weights @ scores
     # Residuals of a fitted plane are too small, and its height is uncertain: both would narrow the posterior.
     widening = np.sqrt((1 + (1 + target @ target) * (weights**2).sum()) / (1 - spent_freedom))
-    moved = prior.from_normal(mean + target @ slopes + widening * (scores - mean - regressors @ slopes))
-    # The plane's own noise would carry an integer over the edge of its cell, to a value that no kept row has.
-    return np.where(prior.discrete, np.clip(moved, theta.min(axis=0), theta.max(axis=0)), moved)
+    return prior.from_normal(mean + target @ slopes + widening * (scores - mean - regressors @ slopes))

@@ -65,15 +65,14 @@ class Particles:
 
     def draws(self, problem: Problem, target: np.ndarray | None) -> np.ndarray:
         """Equally weighted rows of theta, moved by regression to the offsets `target`. None leaves them in place."""
-        rng = problem.rng("particles")
         theta = problem.prior.from_normal(self.scores)
         if target is not None:
             # One plane for all the modes would move draws into the gaps between them.
             for mode in _modes(self.scores):
                 weights = self.weights[mode]
                 regressors = self.summary.regressors(self.offsets[mode] - target, effective_size(weights))
-                theta[mode] = adjusted(problem.prior, theta[mode], regressors, weights, rng)
-        return theta[resample(self.weights, DRAWS, rng)]
+                theta[mode] = adjusted(problem.prior, theta[mode], regressors, weights)
+        return theta[resample(self.weights, DRAWS, problem.rng("particles"))]
 
     def findings(self) -> list[Finding]:
         if round(self.effective_size) >= FEW_DRAWS:
