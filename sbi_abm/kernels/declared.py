@@ -3,6 +3,7 @@
 import builtins
 import random
 from collections.abc import Callable
+from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
@@ -65,6 +66,12 @@ def overloads(function: Callable) -> list[Any]:
 
 def extensions() -> list[tuple[str, Callable]]:
     """A user's overloads of library functions, methods and attributes, each with the name by which code reaches it."""
+    return _extensions(len(builtin_registry.functions), len(builtin_registry.attributes))
+
+
+@lru_cache(maxsize=1)
+def _extensions(*sizes: int) -> list[tuple[str, Callable]]:
+    """Numba's registry only grows, so its sizes tell whether it must be searched again."""
     return [
         (getattr(one, "_attr", None) or one.key.__name__, one._overload_func)
         for one in (*builtin_registry.functions, *builtin_registry.attributes)

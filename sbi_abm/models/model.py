@@ -141,10 +141,12 @@ class Model(HoldsCode):
         with_hidden = any(name in self.hidden for name in request.outputs)
 
         def simulate(theta: np.ndarray, keys: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-            paths = np.zeros((len(keys), len(wanted), lengths.max()))
             with nullcontext() if self.is_compiled else surroundings_kept(), np.errstate(all="ignore"):
                 for row, (key, length) in enumerate(zip(keys.tolist(), lengths.tolist(), strict=True)):
                     outputs = self._run_once(function, theta[row], key, length, request.inputs, with_hidden)
+                    if row == 0:  # compiled code gives every row in one precision
+                        number = outputs.dtype if self.is_compiled else float
+                        paths = np.zeros((len(keys), len(wanted), lengths.max()), number)
                     for place, output in enumerate(wanted):
                         paths[row, place, :length] = outputs[output, self.burn_in :]
             return paths

@@ -106,6 +106,6 @@ def as_outputs(returned: object, names: tuple[str, ...], shape: tuple[int, ...],
 
 def _numbers(values: object) -> np.ndarray:
     try:
-        return np.asarray(values, float)
+        return values if isinstance(values, np.ndarray) and values.dtype == np.float32 else np.asarray(values, float)
     except (TypeError, ValueError) as error:
         raise ModelError(f"returned something other than an array of numbers ({error})") from error
