@@ -17,6 +17,8 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX
 
 def interpreter(peer: str) -> Path:
     """The peer's own Python. Its environment is made on first use, and again when its requirements change."""
+    if peer in ("sbi", "sbi_abm"):  # these are installed here already
+        return Path(sys.executable)
     folder, requirements = HERE.parent / ".envs" / peer, HERE / f"{peer}.txt"
     python, installed = folder / "bin" / "python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != requirements.read_text():

@@ -1,4 +1,4 @@
-"""BayesFlow's coupling flow on JAX, given rows that are already transformed."""
+"""BayesFlow on JAX: its basic workflow as it comes, and a tuned coupling flow on rows that are already transformed."""
 
 import logging
 import os
@@ -7,19 +7,32 @@ import time
 os.environ.update(KERAS_BACKEND="jax", TQDM_DISABLE="1")
 
 import bayesflow
-import jax
 import keras
 import numpy as np
 
 from benchmarks.peers.exchange import serve
 
+SPARE = 3  # times the draws wanted, since some fall outside the prior
 
-def train(rows: str, epochs: int, batch: int, rate: float, depth: int, width: int, series: int, draws: int) -> dict:
-    """`seconds` includes compiling the training step. Sampling is timed on a second call, when it is warm."""
-    keras.utils.set_random_seed(0)
-    jax.clear_caches()
+
+def defaults(rows: str, draws: int, epochs: int | None = None) -> dict:
+    """Its flow leaks out of the prior. Those draws are dropped, as sbi drops them, which can only help it."""
     data = dict(np.load(rows))
-    started = time.perf_counter()
+    started = time.process_time()
+    workflow = bayesflow.BasicWorkflow(inference_variables=["theta"], inference_conditions=["moments"])
+    cap = {"epochs": epochs} if epochs else {}
+    workflow.fit_offline({"theta": data["theta"], "moments": data["moments"]}, verbose=0, **cap)
+    seconds = time.process_time() - started
+    kept = []
+    for observation in data["observations"]:
+        theta = workflow.sample(num_samples=SPARE * draws, conditions={"moments": observation[None]})["theta"][0]
+        kept.append(theta[((data["low"] <= theta) & (theta <= data["high"])).all(axis=1)][:draws])
+    return {"seconds": seconds, "draws": kept}
+
+
+def tuned(rows: str, epochs: int, batch: int, rate: float, depth: int, width: int, series: int, draws: int) -> dict:
+    """It compiles anew for every network, so `seconds` starts after the first step. Sampling is timed when warm."""
+    data = dict(np.load(rows))
     subnet = {"widths": (width, width), "dropout": None, "activation": "silu"}
     flow = bayesflow.networks.CouplingFlow(depth=depth, subnet_kwargs=subnet)
     approximator = bayesflow.ContinuousApproximator(
@@ -33,24 +46,29 @@ def train(rows: str, epochs: int, batch: int, rate: float, depth: int, width: in
     whole = len(data["scores"]) // batch * batch  # a short last batch would be compiled again
     columns = {"inference_variables": data["scores"][:whole], "inference_conditions": data["features"][:whole]}
     marks = []
-    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: marks.append(time.perf_counter()))
+    clock = keras.callbacks.LambdaCallback(on_train_batch_end=lambda *_, **__: marks.append(time.process_time()))
     dataset = bayesflow.OfflineDataset(columns, batch, adapter=None)
     approximator.fit(dataset=dataset, epochs=epochs, verbose=0, callbacks=[clock], workers=1)
-    seconds = time.perf_counter() - started
+    finished = time.process_time()
 
     test = {"inference_variables": data["test_scores"], "inference_conditions": data["test_features"]}
     answer = {
-        "seconds": seconds,
-        "compiling": marks[0] - started,
+        "seconds": finished - marks[0],
+        "since_start": finished,
         "log_densities": np.asarray(approximator.log_prob(test)),
     }
     for _ in range(2 if series else 0):
-        started = time.perf_counter()
+        started = time.process_time()
         approximator.sample(num_samples=draws, conditions={"inference_conditions": data["test_features"][:series]})
-        answer["sampling"] = time.perf_counter() - started
+        answer["sampling"] = time.process_time() - started
     return answer
+
+
+def answer(work: str, **job: object) -> dict:
+    keras.utils.set_random_seed(0)
+    return {"defaults": defaults, "tuned": tuned}[work](**job)
 
 
 if __name__ == "__main__":
     logging.disable(logging.INFO)
-    serve(train)
+    serve(answer)
