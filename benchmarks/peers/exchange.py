@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -48,3 +49,11 @@ def serve(answer: Callable[..., dict]) -> None:
     """The peer's side of `ask`: each job is the keyword arguments of one call."""
     answers = [answer(**job) for job in json.loads(Path("jobs.json").read_text())]
     Path("answers.json").write_text(json.dumps(answers, default=lambda array: array.tolist()))
+
+
+def warm_seconds(work: Callable[[], object]) -> float:
+    """The CPU time of a second call."""
+    work()
+    started = time.process_time()
+    work()
+    return time.process_time() - started

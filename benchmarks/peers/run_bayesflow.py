@@ -10,7 +10,7 @@ import bayesflow
 import keras
 import numpy as np
 
-from benchmarks.peers.exchange import serve
+from benchmarks.peers.exchange import serve, warm_seconds
 
 SPARE = 3  # times the draws wanted, since some fall outside the prior
 
@@ -31,7 +31,7 @@ def defaults(rows: str, draws: int, epochs: int | None = None) -> dict:
 
 
 def tuned(rows: str, epochs: int, batch: int, rate: float, depth: int, width: int, series: int, draws: int) -> dict:
-    """It compiles anew for every network, so `seconds` starts after the first step. Sampling is timed when warm."""
+    """It compiles anew for every network, so `seconds` starts after the first step."""
     data = dict(np.load(rows))
     subnet = {"widths": (width, width), "dropout": None, "activation": "silu"}
     flow = bayesflow.networks.CouplingFlow(depth=depth, subnet_kwargs=subnet)
@@ -52,16 +52,13 @@ def tuned(rows: str, epochs: int, batch: int, rate: float, depth: int, width: in
     finished = time.process_time()
 
     test = {"inference_variables": data["test_scores"], "inference_conditions": data["test_features"]}
-    answer = {
+    queries = {"inference_conditions": data["test_features"][:series]}
+    return {
         "seconds": finished - marks[0],
         "since_start": finished,
         "log_densities": np.asarray(approximator.log_prob(test)),
+        "sampling": series and warm_seconds(lambda: approximator.sample(num_samples=draws, conditions=queries)),
     }
-    for _ in range(2 if series else 0):
-        started = time.process_time()
-        approximator.sample(num_samples=draws, conditions={"inference_conditions": data["test_features"][:series]})
-        answer["sampling"] = time.process_time() - started
-    return answer
 
 
 def answer(work: str, **job: object) -> dict:

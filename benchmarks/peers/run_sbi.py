@@ -47,7 +47,7 @@ def defaults(rows: str, draws: int, epochs: int | None = None, series: int = 0) 
     return answer | {"sampling": time.process_time() - started}
 
 
-def tuned(rows: str, epochs: int, batch: int, rates: list[float], width: int) -> dict:
+def tuned(rows: str, epochs: int, batch: int, rates: list[float], width: int, **_: object) -> dict:
     """Its rate is constant, so it is called again at lower ones, which share the epochs."""
     data = read(rows)
     outputs = data["scores"].shape[1]
@@ -72,7 +72,6 @@ def tuned(rows: str, epochs: int, batch: int, rates: list[float], width: int) ->
     return {
         "seconds": finished - started,
         "since_start": finished,
-        "epochs_run": sum(trainer.summary["epochs_trained"]),
         "log_densities": log_densities,
     }
 
