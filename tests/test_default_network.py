@@ -1,6 +1,7 @@
 """The default estimator is a density that its draws follow, and held-out loss chooses how it is trained."""
 
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -80,7 +81,7 @@ def test_a_small_bank_stops_early_tries_rivals_and_comes_close_to_the_exact_post
     monkeypatch.setattr(selection, "_best_ensemble", lambda candidates: tried.extend(candidates) or choose(candidates))
     posterior = sa.train(noisy_copies(marginal, 1000, seed=0))
     assert {candidate.recipe.architecture.width for candidate in tried} == {64, 32}
-    assert sum(len(candidate.history) for candidate in tried) <= selection.usual_epochs(1000)
+    assert len(tried[0].history) < selection.usual_epochs(1000) / 2
     fresh = noisy_copies(marginal, 4000, seed=1)
     theta = fresh.theta.to_numpy()
     exactly = exact(fresh.moments.to_numpy(float)).logpdf(theta).sum(axis=1)
@@ -95,6 +96,16 @@ def test_an_ensemble_takes_a_network_only_where_it_helps():
     right = candidate(0.1, 1.0)
     poor = candidate(0.1, 0.1)
     assert selection._best_ensemble([poor, right, left]) == [left, right]
+
+
+@pytest.mark.parametrize(("held_out", "networks"), [(1.1, 1), (1.6, 2)])
+def test_only_a_network_that_overfits_gets_a_twin(held_out, networks):
+    def run(number, recipe, epochs, stop_early):
+        history = [{"training": 1.0, "held_out": held_out}] * selection.usual_epochs(1000)
+        return selection.Candidate(recipe, None, history, -torch.eye(2)[number])
+
+    training = SimpleNamespace(examples=SimpleNamespace(targets=range(1000)), trainer="fast", run=run)
+    assert len(selection.select(training, Architecture("mixture", 2, 3), epochs=None, members=None)) == networks
 
 
 def test_epochs_and_members_are_taken_at_their_word():

@@ -1,8 +1,8 @@
 """Held-out loss chooses a network's size, its weight decay, and whether several do better than one.
 
 A bank earns a fixed number of epochs. On a large bank the first network uses them all. On a small one it soon stops
-improving, and the epochs left go to rivals that are narrower or held back more. Nothing here looks at a clock, so the
-same seed gives the same choice.
+improving, and the epochs left go to rivals that are narrower or held back more. If the best still overfits, it gets a
+twin from another seed, since the two err differently. Nothing here looks at a clock, so a seed gives one choice.
 """
 
 from dataclasses import dataclass, replace
@@ -17,6 +17,7 @@ from sbi_abm.networks.optimise import Estimator, Examples, History, optimise, us
 from sbi_abm.simulation import seeding
 
 RIVALS = ((0.5, 10), (1, 5), (1, 1))  # the width and the weight decay of each, as multiples of the first network's
+OVERFIT = 0.3  # nats by which the held-out loss exceeds the training loss
 
 
 @dataclass(frozen=True)
@@ -74,13 +75,18 @@ def select(training: Training, architecture: Architecture, epochs: int | None, m
     recipe = Recipe(architecture, weight_decay=min(0.1, 5000 / rows))
     stop_early = epochs is None
     tried = [training.run(0, recipe, epochs, stop_early)]
-    if stop_early and training.trainer == "fast":
+    is_free = stop_early and training.trainer == "fast"
+    if is_free:
         tried += _rivals(training, tried[0])
-    if members is None:
-        return _best_ensemble(tried)
     best = min(tried, key=lambda candidate: _loss([candidate]))
-    numbers = range(len(tried), len(tried) + members - 1)
-    return [best, *(training.run(number, best.recipe, epochs, stop_early) for number in numbers)]
+    more = members - 1 if members else int(is_free and _overfits(best))
+    twins = [training.run(len(tried) + twin, best.recipe, epochs, stop_early) for twin in range(more)]
+    return [best, *twins] if members else _best_ensemble(tried + twins)
+
+
+def _overfits(candidate: Candidate) -> bool:
+    kept = min(candidate.history, key=lambda epoch: np.nan_to_num(epoch["held_out"], nan=np.inf))
+    return kept["held_out"] - kept["training"] > OVERFIT
 
 
 def _rivals(training: Training, first: Candidate) -> list[Candidate]:
