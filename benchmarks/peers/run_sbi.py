@@ -1,5 +1,6 @@
 """sbi's NPE: as it comes, and tuned, with our network on rows that are already transformed."""
 
+import contextlib
 import logging
 import time
 import warnings
@@ -8,6 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 from sbi.inference import NPE
+from sbi.samplers.rejection.rejection import LowAcceptanceError
 from sbi.utils import BoxUniform, within_support
 
 from benchmarks.peers.exchange import serve
@@ -43,7 +45,8 @@ def defaults(rows: str, draws: int, epochs: int | None = None, series: int = 0) 
         answer["log_densities"] = correction - flow.loss(data["test_theta"], data["test_moments"])
     started = time.process_time()
     for moments in data["test_moments"][:series]:  # one at a time is its quicker way, since it rejects what leaks
-        sample(moments, max_sampling_time=1, return_partial_on_timeout=True)
+        with contextlib.suppress(LowAcceptanceError):  # a call that is cut off counts as done, which can only help it
+            sample(moments, max_sampling_time=1)
     return answer | {"sampling": time.process_time() - started}
 
 
