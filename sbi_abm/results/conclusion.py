@@ -23,6 +23,7 @@ from sbi_abm.simulation.task import Task
 CLEAR_MISS = 3.0  # standard deviations
 MOST_BANK_ROWS = 5000  # plenty to see which parameter moves a fact
 FEWEST_NEAR_ROWS = 300
+GRAVEST_FIRST = ("misfit", "caution", "note")
 KINDS = (*identification.KINDS, "missed fact")  # of the findings that are made here
 
 
@@ -100,6 +101,7 @@ class Concluder:
             findings = [*identification.findings(draws, prior, known, verdict.status != "partial"), *findings]
         if verdict.status == "rejected":  # facts that were not fitted then add nothing to the headline
             findings = [replace(one, brief="") if one.kind == "missed fact" else one for one in findings]
+        findings.sort(key=lambda finding: GRAVEST_FIRST.index(finding.severity))
         reservations = tuple(dict.fromkeys(one.brief for one in findings if one.brief and one.severity != "note"))
         return replace(verdict, reservations=reservations), tuple(dict.fromkeys(findings))
 

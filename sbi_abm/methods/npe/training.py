@@ -117,4 +117,5 @@ def _miscalibration(checks: dict) -> list[Finding]:
     if not faults:
         return []
     text = f"On held-out simulations the network is miscalibrated for {', '.join(faults)}. Train on more rows."
-    return [Finding("miscalibration", "caution", text, "the network is miscalibrated")]
+    is_safe = all(row["finding"] in ("ok", "too wide") for row in checks["calibration"].values())
+    return [Finding("miscalibration", "note" if is_safe else "caution", text, "the network is miscalibrated")]

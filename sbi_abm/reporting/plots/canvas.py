@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure, FigureBase
 
 from sbi_abm.errors import InputError, unknown
@@ -112,6 +113,13 @@ def scale(axis: Axis, log: bool, ticks: int = 4) -> None:
         axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(lambda value, _: cell(value) if abs(value) >= 1000 else f"{value:.6g}")
+
+
+def dates(axis: Axis, ticks: int = 11) -> None:
+    """Short labels, and at most so many."""
+    locator = AutoDateLocator(minticks=ticks // 2, maxticks=ticks)
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
 def looks_logarithmic(values: Any) -> bool:

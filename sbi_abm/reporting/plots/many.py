@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -78,8 +77,7 @@ def _through_time(table: pd.DataFrame, names: list[str], axes: Target) -> np.nda
         panel.set_ylabel(canvas.literal(name, 14))
         canvas.scale(panel.yaxis, canvas.looks_logarithmic(table[name]))
     if ends.dtype.kind == "M":
-        others[-1].xaxis.set_major_locator(locator := AutoDateLocator())
-        others[-1].xaxis.set_major_formatter(ConciseDateFormatter(locator))
+        canvas.dates(others[-1].xaxis)
     others[-1].set_xlabel("end of the window")
     strip.figure.align_ylabels(others)
     return column[:, 0]

@@ -85,6 +85,8 @@ def paths(fit: Fit, axes: Target = None, *, n: int = 3, seed: int = 0) -> np.nda
             panel.margins(x=0)
     untimed = _time_label(times) == "date" and columns == 1 and not fit.task.model.inputs
     for panel in grid[-1]:
+        if columns > 1 and isinstance(times, pd.DatetimeIndex):
+            canvas.dates(panel.xaxis, ticks=6)
         panel.set_xlabel(
             "date (simulated paths match the data in kind, not in timing)" if untimed else _time_label(times)
         )
@@ -115,12 +117,20 @@ def bands(fit: Fit, axes: Target = None, *, n: int | None = None, seed: int = 0)
         if fit.observed.frame is not None:
             width = 1.0 if len(times) < 1000 else 0.3
             entries["data"] = panel.plot(times, fit.observed.frame[name], color=BLACK, linewidth=width)[0]
+            _keep_legible(panel, np.concatenate([fit.observed.frame[name], low, high]))
         panel.set_ylabel(_axis_label(fit, name))
         panel.margins(x=0)
     column[-1].set_xlabel(_time_label(times))
     canvas.legend(column[0], entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, columnspacing=1)
     canvas.warn(column[0], canvas.caveat(fit))
     return column
+
+
+def _keep_legible(panel: Axes, values: np.ndarray) -> None:
+    """A few wild paths can widen the outer band until these values look flat; it then runs off the panel."""
+    bottom, top = panel.get_ylim()
+    margin = np.ptp(values)
+    panel.set_ylim(max(bottom, values.min() - margin), min(top, values.max() + margin))
 
 
 def _fresh_paths(fit: Fit, n: int, seed: int) -> np.ndarray:
