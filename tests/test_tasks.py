@@ -4,6 +4,8 @@ import json
 import pickle
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numba
 import numpy as np
@@ -47,6 +49,20 @@ def test_users_models_and_moments_pickle_wherever_they_were_defined(tmp_path):
     )
     elsewhere = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps((tasks, ar1)))
     assert json.loads(elsewhere) == [task.moments(task.paths()[0])["range"] for task in tasks] + ["ar1"]
+
+
+def test_a_model_that_uses_the_global_generator_repeats_from_several_threads():
+    @sa.model(scale=SCALE)
+    def careless(theta, length, rng):
+        time.sleep(0.001)  # lets another thread in between the seeding and the draw
+        return np.random.random(length)
+
+    def paths(seed):
+        return sa.Task(careless, length=20).paths(n=10, seed=seed, threads=1)
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(paths, range(4)))
+    np.testing.assert_array_equal(together, [paths(seed) for seed in range(4)])
 
 
 def test_a_short_length_is_refused_only_when_moments_are_needed():
