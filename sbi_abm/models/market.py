@@ -17,10 +17,10 @@ FUNDAMENTALISTS = AGENTS // 4
 RETURNS, VOLUME, EXCITEMENT, MISPRICING = range(4)
 
 # What moves volume and not the price. The values make it look like that of the S&P 500 and the NASDAQ in 1999-2018.
-ROUTINE = 2.7  # orders that cancel each other, as a multiple of the noise traders' on an ordinary day
-BUSTLE_SD = 0.15  # of the log of how busy the market is, apart from its excitement
-BUSTLE_PERSISTENCE = 0.8
-THIN_BELOW = -2.33  # the normal draw that makes one day in a hundred a half day, with 1/e of the volume
+ROUTINE = 1.8  # orders that cancel each other, as a multiple of the noise traders' on an ordinary day
+BUSTLE_SD = 0.115  # of the daily shock to the log of how busy the market is, apart from its excitement
+BUSTLE_PERSISTENCE = 0.42
+THIN_BELOW = -2.33  # the normal draw that makes one day in a hundred a half day, which takes 1 off that log
 GROWTH_SD = 0.04  # how far steady growth keeps volume from its trailing mean: 8% a year
 VOLUME_SPAN = 250  # days in the trailing mean, as for real volume
 
@@ -41,20 +41,19 @@ def _relative_volume(orders: np.ndarray, key: np.uint32) -> None:
     """Turns each day's gross orders into the log of volume over its trailing mean, in place (lines 13 to 15)."""
     days = len(orders)
     bustle = np.empty(days, f32)
-    thin = np.empty(days, f32)
     trailing = np.empty(days, f32)
     # The agents have used this key's lower numbers.
     growth = f32(GROWTH_SD) * normal_pair(key, AGENTS)[0]
     # Only the two recursions must go day by day. Kept apart from them, the other loops vectorise.
     for day in range(days):
-        bustle[day], draw = normal_pair(key, AGENTS + 1 + day)
-        thin[day] = draw < f32(THIN_BELOW)
+        shock, draw = normal_pair(key, AGENTS + 1 + day)
+        bustle[day] = f32(BUSTLE_SD) * shock - f32(draw < f32(THIN_BELOW))
     level = f32(0)
     for day in range(days):
-        level = f32(BUSTLE_PERSISTENCE) * level + f32(BUSTLE_SD * np.sqrt(1 - BUSTLE_PERSISTENCE**2)) * bustle[day]
+        level = f32(BUSTLE_PERSISTENCE) * level + bustle[day]
         bustle[day] = level
     for day in range(days):
-        orders[day] *= exp(bustle[day] - thin[day])
+        orders[day] *= exp(bustle[day])
     level = orders[0]
     for day in range(days):
         level = f32(1 - 2 / (VOLUME_SPAN + 1)) * level + f32(2 / (VOLUME_SPAN + 1)) * orders[day]
