@@ -84,7 +84,7 @@ def _most_alike(observed: np.ndarray, simulated: Iterable[np.ndarray]) -> np.nda
         return np.log1p(abs(rows).mean(axis=0))
 
     wanted = sizes(observed)
-    distances = [np.inf if exploded(rows) else np.linalg.norm(sizes(rows) - wanted) for rows in simulated]
+    distances = np.array([np.inf if exploded(rows) else np.linalg.norm(sizes(rows) - wanted) for rows in simulated])
     return np.argsort(distances)[: round(ALIKE * np.isfinite(distances).sum())]
 
 
