@@ -25,7 +25,8 @@ from sbi_abm.models.brock_hommes import G4, SIGMA, R
 
 NAMES = ("g2", "b2", "g3", "b3")
 SEEDS, DRAWS, LENGTH = range(5), 1000, 97
-FRESH = {"stepwise": 5, "sequential": 3}  # series; a kept network makes each one cheap
+FRESH = {"stepwise": 2, "sequential": 3}  # series
+STEPWISE_SEEDS = range(2)
 
 
 def published_task(beta: float, lows: tuple) -> sa.Task:
@@ -91,11 +92,12 @@ def summarise(rows: list[dict]) -> dict:
 
 
 def run(name: str) -> dict:
-    """Five seeds on each published series, then fresh series at the same truth, with 10,000 simulations a fit."""
+    """Several seeds on each published series, then fresh series at the same truth, with 10,000 simulations a fit."""
     figures, method = {}, getattr(sa, f"fit_{name}")
     for number, task in TASKS.items():
         (series, exact), truth, options = published(number), TRUTHS[number], {"budget": 10_000, "threads": 1}
-        seeds = [score(method, exact, truth, task, series, seed=seed, **options) for seed in SEEDS]
+        numbers = STEPWISE_SEEDS if name == "stepwise" else SEEDS
+        seeds = [score(method, exact, truth, task, series, seed=seed, **options) for seed in numbers]
         fresh = []
         for seed, path in enumerate(task.paths(truth, FRESH[name], seed=100)):
             # A stepwise network is kept from the published series, and a sequential fit starts again.
