@@ -45,6 +45,22 @@ def test_the_mixture_sums_to_one_and_its_draws_follow_it(flat, seed, moment):
     assert abs((shares - masses).cumsum(axis=0).cumsum(axis=1)).max() < 0.012
 
 
+@pytest.mark.parametrize("side", [-1, 1])
+def test_data_far_beyond_a_bound_leave_a_density_that_leans_on_it(side):
+    density = untrained([0, 1], seed=0)
+    with torch.no_grad():
+        density.networks[0].rough.bias[:2] = 30.0 * side
+    row = np.zeros((1, 2), np.float32), np.zeros((1, 1), bool)
+    draws = density.sample(*row, 20_000, 0)[0]
+    assert (side * np.median(draws, axis=0) > 0.5).all()
+    assert np.unique(draws[:, 0], return_counts=True)[1].max() < 200  # they do not pile up on the bound itself
+    middles = np.linspace(-5.5, 5.5, 221)
+    grid = np.stack(np.meshgrid(middles, middles), axis=-1).reshape(-1, 2)
+    masses = np.exp(density.log_prob(grid, *row)) * 0.05**2
+    assert masses.sum() == pytest.approx(1, abs=0.01)
+    np.testing.assert_allclose(masses @ grid, draws.mean(axis=0), atol=0.02)
+
+
 def test_members_of_different_widths_share_the_draws_and_are_stored_whole():
     wide = untrained([0], seed=0)
     narrow = untrained([0], seed=1, width=8)

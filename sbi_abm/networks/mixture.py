@@ -24,7 +24,8 @@ from sbi_abm.networks.embedding import GatedNetwork
 COMPONENTS = 6
 BOUND = math.sqrt(3)  # a uniform between -BOUND and BOUND has unit variance, as a normal score has
 NO_BOUND = 1e4  # finite, because infinity has no gradient
-LEAST_MASS = 1e-4  # of a component within the bounds: any less would be lost in rounding
+FARTHEST = 3.7  # standard deviations that a component may lie beyond a bound, or rounding would lose its mass within
+LEAST_MASS = 1e-5  # for one that is also absurdly wide
 LOG_PRECISIONS = (-4.0, 10.0)  # these limits and the next keep absurd features from overflowing
 LARGEST_RESIDUAL = 10.0
 STRAIGHT = 3.0  # features arrive through asinh, which bends them beyond one spread; this unbends that many
@@ -80,10 +81,11 @@ class AutoregressiveMixture(nn.Module):
         logits, means, log_precisions = self._heads(hidden.unflatten(0, (len(values), -1)), slice(None))
 
         units = ROOT_HALF * log_precisions.exp()  # those of the error function
-        low = ((-self.bounds - location) * precision)[:, None]
-        high = ((self.bounds - location) * precision)[:, None]
-        masses = (torch.erf((high - means) * units) - torch.erf((low - means) * units)) / 2
-        distances = ((residuals[:, None] - means) * units).square()
+        low = (((-self.bounds - location) * precision)[:, None] - means) * units
+        high = (((self.bounds - location) * precision)[:, None] - means) * units
+        too_far = (low - ROOT_HALF * FARTHEST).relu() - (-ROOT_HALF * FARTHEST - high).relu()
+        masses = (torch.erf(high - too_far) - torch.erf(low - too_far)) / 2
+        distances = ((residuals[:, None] - means) * units - too_far).square()
         components = logits.log_softmax(dim=1) + log_precisions - distances - masses.clamp(min=LEAST_MASS).log()
         over_values = components.logsumexp(dim=1) + log_precision - math.log(2 * math.pi) / 2
         log_jacobian = self.flat * (math.log(2 * BOUND**2 / math.pi) - scores.square()) / 2
@@ -145,6 +147,8 @@ def _pick_component(head: Sequence[Tensor], shape: tuple[int, int]) -> tuple[Ten
 
 def _truncated_normal(mean: Tensor, precision: Tensor, bound: Tensor) -> Tensor:
     """Draws between -bound and bound, by inverting the distribution function."""
+    limit = bound + FARTHEST / precision
+    mean = mean.clamp(-limit, limit)
     units = ROOT_HALF * precision
     low = torch.erf((-bound - mean) * units)
     high = torch.erf((bound - mean) * units)
