@@ -1,110 +1,91 @@
-"""The searches for a point estimate, against black-it and estimagic. It takes about 5 minutes.
+"""The searches for a point estimate, against black-it and estimagic at equal numbers of paths. About 5 minutes.
 
-Each series has one W, the inverse covariance of the moments at its true parameters. Every estimate is judged by that
-W on the same fresh shocks, and every search is given it, except `fit_surrogate`, which has to learn its own.
+They are judged by their error in the parameters, as a share of the prior. Each series has one W, the inverse covariance
+of the moments at its true parameters. Every search is given it, except `fit_surrogate`, which has to learn its own.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-import pandas as pd
 
 import sbi_abm as sa
 from benchmarks.contest import Contest, series
 from benchmarks.peers.exchange import ask
-from benchmarks.reference import TASK, timed
-from sbi_abm.methods.distance import distance, evaluate, inverse
-from sbi_abm.methods.surrogate.process import Process
-from sbi_abm.methods.surrogate.search import minimise
+from benchmarks.reference import TASK
+from sbi_abm.methods.distance import evaluate, inverse
 from sbi_abm.moments.covariance import covariance
 from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
 
-ESTIMAGIC_SETTINGS = {"algorithm": "scipy_ls_trf", "ensemble": 30, "step": 0.03}
+SERIES = 12
+FRESH = 2000  # paths for W, and again for the distance at each estimate
+# black-it's forest and the surrogate's process grow too slow for the largest number of paths.
+ENTRANTS = {
+    640: ("fit_msm", "fit_surrogate", "estimagic", "black_it"),
+    2560: ("fit_msm", "fit_surrogate", "estimagic", "black_it"),
+    20_000: ("fit_msm", "estimagic"),
+}
 RUNNER = Runner(TASK, threads=1)
 
 
-@dataclass(frozen=True)
-class Size:
-    series: int = 8
-    fresh: int = 4000  # paths for W, and again for each re-evaluation
-    msm: int | None = None  # the rest are caps on paths
-    surrogate: int = 600
-    black_it: int = 2400
-    estimagic: int = 40_000
+def simulate(theta: np.ndarray, seed: int, purpose: str) -> np.ndarray:
+    return RUNNER.moments(np.tile(theta, (FRESH, 1)), seeding.keys(seed, purpose, FRESH))
 
 
-SMOKE = Size(series=1, fresh=100, msm=2000, surrogate=150, black_it=240, estimagic=300)
+def ours(fit: Callable[..., sa.Fit], jobs: list[dict], paths: int, *given: str) -> list[dict]:
+    """Our paths include those for the verdict, the intervals and the checks, which the peers do without."""
+    answers = []
+    for job in jobs:
+        observed = sa.Observed(job["observed"], TASK.length)
+        found = fit(TASK, observed, **{name: job[name] for name in given}, budget=paths, seed=job["seed"], threads=1)
+        answers.append({"estimate": found.estimate.to_numpy(), "paths": found.simulations})
+    return answers
 
 
-def simulate(theta: np.ndarray, paths: int, seed: int, purpose: str) -> np.ndarray:
-    """A path for each row, or that many at one point."""
-    return RUNNER.moments(np.broadcast_to(theta, (paths, len(TASK.prior))), seeding.keys(seed, purpose, paths))
+def estimagic(jobs: list[dict], paths: int) -> list[dict]:
+    """The paths at each point are scaled so that its multistart always has about 640 evaluations."""
+    settings = {"algorithm": "scipy_ls_trf", "ensemble": paths // 640, "step": 0.03, "paths": paths}
+    return ask("estimagic", [job | settings for job in jobs])
 
 
-def emulating_the_distance(observed: np.ndarray, weights: np.ndarray, paths: int, seed: int) -> dict:
-    """Our own Gaussian process on the log distance, with batches chosen by a lower confidence bound."""
-    rng, dimension, batch = np.random.default_rng(seed), len(TASK.prior), paths // 15
-    points, heights, process = np.empty((0, dimension)), np.empty(0), None
-    chosen = rng.random((3 * batch, dimension))
+SEARCHES: dict[str, Callable[[list[dict], int], list[dict]]] = {
+    "fit_msm": lambda jobs, paths: ours(sa.fit_msm, jobs, paths, "weights"),
+    "fit_surrogate": partial(ours, sa.fit_surrogate),
+    "estimagic": estimagic,
+    "black_it": lambda jobs, paths: ask("black_it", [job | {"paths": paths} for job in jobs]),
+}
 
-    def bound(points: np.ndarray, boldness: float | np.ndarray = 0.0) -> np.ndarray:
-        return process.means(points)[:, 0] - boldness * np.sqrt(process.predict(points)[1][:, 0]) / abs(
-            process.rotation[0]
-        )
 
-    while len(points) + len(chosen) <= paths:
-        moments = simulate(TASK.prior.from_unit(chosen), len(chosen), seed, f"emulating the distance {len(points)}")
-        found = np.log(np.nan_to_num(distance(moments, observed, weights), nan=1e6).clip(max=1e6))
-        points, heights = np.vstack([points, chosen]), np.append(heights, found)
-        process = Process.fit(points, heights[:, None] - heights.mean(), start=process)
-        near = np.repeat(points[np.argsort(bound(points))[:batch]], 50, axis=0)
-        pool = np.vstack([rng.normal(near, 0.1).clip(0, 1), rng.random(near.shape)])
-        chosen = pool[np.argsort(bound(pool, 2 * (1 - len(points) / paths)))[:batch]]
-    return {"estimate": TASK.prior.from_unit(minimise(bound, points, rng)), "paths": len(points)}
+def score(answers: list[dict], truths: np.ndarray, jobs: list[dict]) -> dict:
+    estimates = np.array([answer["estimate"] for answer in answers])
+    errors = np.sqrt(((TASK.prior.to_unit(estimates) - TASK.prior.to_unit(truths)) ** 2).mean(axis=1))
+    distances = [
+        evaluate(simulate(estimate, job["seed"], "again"), job["observed"], job["weights"]).distance
+        for estimate, job in zip(estimates, jobs, strict=True)
+    ]
+    return {
+        "paths": np.mean([answer["paths"] for answer in answers]),
+        "error": errors.mean(),
+        "standard_error": errors.std(ddof=1) / np.sqrt(len(errors)),
+        "median_distance": np.median(distances),
+        "error_by_series": errors.round(3).tolist(),
+    }
 
 
 def main() -> None:
     contest = Contest.begin("search", __doc__, ["black_it", "estimagic"])
-    size = SMOKE if contest.smoke else Size()
-    truths, returns = series(size.series)
+    theta, returns = series(2 if contest.smoke else SERIES)
+    truths = theta.to_numpy()
     jobs = [
-        {"observed": moments, "weights": inverse(covariance(simulate(truth, size.fresh, seed, "W"))), "seed": seed}
-        for seed, (truth, moments) in enumerate(zip(truths.to_numpy(), TASK.moments(returns).to_numpy(), strict=True))
+        {"observed": moments, "weights": inverse(covariance(simulate(truth, seed, "W"))), "seed": seed}
+        for seed, (truth, moments) in enumerate(zip(truths, TASK.moments(returns).to_numpy(), strict=True))
     ]
-
-    def msm(weights: np.ndarray, seed: int, **_: object) -> dict:
-        fit = sa.fit_msm(TASK, returns[seed], weights, budget=size.msm, seed=seed, threads=1)
-        return {"estimate": fit.estimate.to_numpy(), "paths": fit.simulations}
-
-    def surrogate(seed: int, **_: object) -> dict:
-        fit = sa.fit_surrogate(TASK, returns[seed], budget=size.surrogate, seed=seed, threads=1)
-        return {"estimate": fit.estimate.to_numpy(), "paths": fit.simulations}
-
-    def here(search: Callable[..., dict], **options: object) -> list[dict]:
-        runs = [timed(lambda job=job: search(**job, **options)) for job in jobs]
-        return [answer | {"seconds": seconds} for seconds, answer in runs]
-
-    sa.fit_abc(TASK, returns[0], budget=3000, threads=1)  # compiles and imports, outside the timing
-    searches = {
-        "true_parameters": lambda: [{"estimate": truth} for truth in truths.to_numpy()],
-        "fit_msm": lambda: here(msm),
-        "fit_surrogate": lambda: here(surrogate),
-        "emulating_the_distance": lambda: here(emulating_the_distance, paths=size.surrogate),
-        "estimagic": lambda: ask("estimagic", [job | ESTIMAGIC_SETTINGS | {"paths": size.estimagic} for job in jobs]),
-        "black_it": lambda: ask("black_it", [job | {"paths": size.black_it} for job in jobs]),
-    }
-    contest.keep(caps=vars(size), estimagic_settings=ESTIMAGIC_SETTINGS)
-    for name, search in searches.items():
-        answers = search()
-        for job, answer in zip(jobs, answers, strict=True):
-            fresh = simulate(np.array(answer.pop("estimate")), size.fresh, job["seed"], "re-evaluation")
-            result = evaluate(fresh, job["observed"], job["weights"])
-            answer |= {"distance": result.distance, "distance_error": result.error}
-        table = pd.DataFrame(answers)
-        summary = {"median": table.median().to_dict(), "mean": table.mean().to_dict()}
-        contest.keep(**{name: summary | {"by_series": table.to_dict("list")}})
+    centre = {"estimate": TASK.prior.from_unit(np.full(len(TASK.prior), 0.5)), "paths": 0}
+    contest.keep(centre_of_the_prior=score([centre] * len(jobs), truths, jobs))
+    for paths, entrants in list(ENTRANTS.items())[: 1 if contest.smoke else None]:
+        for name in entrants:
+            contest.keep(**{f"{name}_{paths}": score(SEARCHES[name](jobs, paths), truths, jobs)})
 
 
 if __name__ == "__main__":

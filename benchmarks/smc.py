@@ -1,7 +1,8 @@
-"""How soon `fit_smc` reaches the tolerance that pyABC reaches, on the same distance. It takes about 3 minutes.
+"""The paths that `fit_smc` needs to reach the tolerance that pyABC reaches, on the same distance. About 3 minutes.
 
-`fit_smc` scales the moments by their spread in its first simulations, so pyABC is handed that very scaling. Our time
-is the whole call, with its verdict and predictive check, for at least pyABC's effective sample size.
+Paths are counted and not seconds, so that neither side is credited with its simulator. `fit_smc` scales the moments by
+their spread in its first simulations, and pyABC is handed that scaling for nothing. Our count is the whole call, with
+its predictive check, for at least pyABC's effective sample size.
 """
 
 import math
@@ -11,29 +12,30 @@ import numpy as np
 import sbi_abm as sa
 from benchmarks.contest import Contest, series
 from benchmarks.peers.exchange import ask
-from benchmarks.reference import TASK, timed
-from sbi_abm.methods.problem import Problem
-from sbi_abm.methods.smc import explore
+from benchmarks.reference import TASK
+from sbi_abm.methods.simulator import Simulator
+from sbi_abm.methods.smc import FIRST_GENERATION
+from sbi_abm.simulation.runner import Runner
 
 BUDGET = 1_000_000  # never reached
 
 
 def race(returns: np.ndarray, seed: int, particles: int, paths: int) -> dict:
-    problem = Problem(TASK, returns, budget=BUDGET, seed=seed, threads=1)
-    explore(problem)
-    job = {"observed": problem.values, "scaling": vars(problem.reach.scaling), "particles": particles, "paths": paths}
-    (peer,) = ask("pyabc", [job | {"seed": seed}])
-    np.testing.assert_allclose(peer.pop("target"), problem.reach.scaling(problem.values))
+    (survey,) = FIRST_GENERATION(Simulator(Runner(TASK, BUDGET, threads=1), seed, seed))
+    scaling = survey.reach.scaling
+    observed = TASK.moments(returns).to_numpy()
+    job = {"observed": observed, "scaling": vars(scaling), "particles": particles, "paths": paths, "seed": seed}
+    (peer,) = ask("pyabc", [job])
+    np.testing.assert_allclose(peer.pop("target"), scaling(observed))
+
     wanted = math.ceil(peer["effective_sample_size"])
-    options: dict = {"adjust": False, "budget": BUDGET, "seed": seed, "threads": 1}
-    seconds, fit = timed(lambda: sa.fit_smc(TASK, returns, peer["tolerance"], wanted, **options))
-    own = {name: fit.details[name] for name in ("tolerance", "effective_sample_size")}
-    reached = own["tolerance"] <= peer["tolerance"] and own["effective_sample_size"] >= peer["effective_sample_size"]
-    reached = reached and fit.used == TASK.moments.names
+    fit = sa.fit_smc(TASK, returns, peer["tolerance"], wanted, adjust=False, budget=BUDGET, seed=seed, threads=1)
+    ours = {name: fit.details[name] for name in ("tolerance", "effective_sample_size")}
+    reached = ours["tolerance"] <= peer["tolerance"] and ours["effective_sample_size"] >= peer["effective_sample_size"]
     return {
         "pyabc": peer,
-        "ours": own | {"seconds": seconds, "paths": fit.simulations},
-        "speed_up": peer["seconds"] / seconds if reached else 0.0,
+        "ours": ours | {"paths": fit.simulations},
+        "times_fewer_paths": peer["paths"] / fit.simulations if reached and fit.used == TASK.moments.names else 0.0,
         # Both sample one distribution, so their means should differ by Monte Carlo error alone.
         "largest_gap_of_means_in_sd": ((fit.draws.mean() - peer.pop("mean")) / fit.draws.std()).abs().max(),
     }
@@ -41,16 +43,14 @@ def race(returns: np.ndarray, seed: int, particles: int, paths: int) -> dict:
 
 def main() -> None:
     contest = Contest.begin("smc", __doc__, ["pyabc"])
-    count, particles, paths = (1, 30, 100) if contest.smoke else (4, 1000, 25_000)
-    _, returns = series(count)
-    sa.fit_smc(TASK, returns[0], budget=3000, threads=1)  # compiles and imports, outside the timing
+    particles = 30 if contest.smoke else 1000
+    paths = 100 if contest.smoke else 25_000
+    _, returns = series(1 if contest.smoke else 4)
     races = []
     for seed, one in enumerate(returns):
         races.append(race(one, seed, particles, paths))
-        speed_ups = [each["speed_up"] for each in races]
-        contest.keep(
-            particles=particles, races=races, median_speed_up=np.median(speed_ups), least_speed_up=min(speed_ups)
-        )
+        ratios = [each["times_fewer_paths"] for each in races]
+        contest.keep(particles=particles, races=races, median_times_fewer_paths=np.median(ratios))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """black-it: Halton, random-forest and best-batch samplers in turn, on the distance that we give it."""
 
-import time
-
 import numpy as np
 from black_it.calibrator import Calibrator
 from black_it.loss_functions.base import BaseLoss
@@ -33,8 +31,7 @@ def model(theta: np.ndarray, length: int, seed: int) -> np.ndarray:
 
 def search(observed: list, weights: list, paths: int, seed: int) -> dict:
     bounds = np.array(list(baseline.BOUNDS.values())).T
-    shaped_like_data = model(bounds.mean(axis=0), baseline.LENGTH, 0)  # also compiles, outside the timing
-    started = time.perf_counter()
+    shaped_like_data = model(bounds.mean(axis=0), baseline.LENGTH, 0)
     calibrator = Calibrator(
         loss_function=Distance(observed, weights),
         real_data=shaped_like_data,
@@ -48,7 +45,7 @@ def search(observed: list, weights: list, paths: int, seed: int) -> dict:
         n_jobs=1,
     )
     ranked, _ = calibrator.calibrate(paths // (BATCH * ENSEMBLE))
-    return {"estimate": ranked[0], "paths": len(ranked) * ENSEMBLE, "seconds": time.perf_counter() - started}
+    return {"estimate": ranked[0], "paths": len(ranked) * ENSEMBLE}
 
 
 if __name__ == "__main__":

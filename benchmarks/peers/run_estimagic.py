@@ -1,7 +1,6 @@
 """estimagic's method of simulated moments, with multistart and common random numbers, stopped at a cap on its paths."""
 
 import contextlib
-import time
 
 import estimagic
 import numpy as np
@@ -31,8 +30,6 @@ def search(observed: list, weights: list, paths: int, seed: int, algorithm: str,
         tried.append(((moments - observed) @ weights @ (moments - observed), theta))
         return moments
 
-    baseline.path(LOW, 2, np.random.default_rng())  # compiles, outside the timing
-    started = time.perf_counter()
     with contextlib.suppress(Spent):
         estimagic.estimate_msm(
             simulate_moments,
@@ -48,7 +45,7 @@ def search(observed: list, weights: list, paths: int, seed: int, algorithm: str,
             },
         )
     estimate = min(tried, key=lambda pair: pair[0])[1]
-    return {"estimate": estimate, "paths": len(tried) * ensemble, "seconds": time.perf_counter() - started}
+    return {"estimate": estimate, "paths": len(tried) * ensemble}
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """pyABC's sequential Monte Carlo at its defaults, on the distance that we give it."""
 
 import logging
-import time
 
 import numpy as np
 import pyabc
@@ -32,14 +31,11 @@ def sample(observed: list, scaling: dict, particles: int, paths: int, seed: int)
 
     marginals = {name: pyabc.RV("uniform", low, high - low) for name, (low, high) in baseline.BOUNDS.items()}
     prior, target = pyabc.Distribution(**marginals), features(np.array(observed))
-    model(prior.rvs())  # compiles, outside the timing
-    started = time.perf_counter()
     search = pyabc.ABCSMC(model, prior, distance, particles, sampler=pyabc.SingleCoreSampler())
     search.new("sqlite://", target)  # a database in memory
     history = search.run(max_total_nr_simulations=paths)
-    seconds, (theta, weights) = time.perf_counter() - started, history.get_distribution()
+    theta, weights = history.get_distribution()
     return {
-        "seconds": seconds,
         "tolerance": history.get_all_populations()["epsilon"].iloc[-1],
         "effective_sample_size": weights.sum() ** 2 / (weights**2).sum(),
         "paths": int(history.total_nr_simulations),
