@@ -143,6 +143,7 @@ def generations(
     particles: int,
     proposal: Proposal | None = None,
     learn: bool = True,
+    spare: int = 0,
 ) -> Iterator[Population]:
     """The population after each generation, from the survey's bank on, until the budget is spent.
 
@@ -153,6 +154,7 @@ def generations(
         particles: The effective draws that are wanted in the end.
         proposal: For the second generation, where something is already known of the posterior.
         learn: Whether to learn a sharper distance from the latest simulations.
+        spare: Paths of the budget to leave unspent.
     """
     rng = problem.rng("generations")
     bank = problem.survey.bank
@@ -170,11 +172,11 @@ def generations(
         summary = Summary.learnt(scores[latest], offsets[latest]) if learn else Summary.plain(offsets.shape[1])
         population = Population(scores, offsets, proposals, sizes, from_prior, summary)
         yield population
-        if not simulator.left:
+        if simulator.left <= spare:
             return
         if proposal is None or proposals:
             proposal = propose(population.nearest(max(particles // 2, 20)), rng)
-        size = min(simulator.left, max(3 * particles, sum(sizes) // 4))
+        size = min(simulator.left - spare, max(3 * particles, sum(sizes) // 4))
         proposed = proposal.sample(size, rng)
         moments = simulator.moments(problem.prior.from_normal(proposed))
         ran = np.isfinite(moments[:, 0])

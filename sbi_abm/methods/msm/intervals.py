@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.special import ndtri
+from scipy.stats import mannwhitneyu
 
 from sbi_abm.diagnostics.mixture import Mixture
 from sbi_abm.methods.distance import root
@@ -23,6 +24,7 @@ from sbi_abm.simulation.observed import Data
 # Adding this share to the variance of the moments lifts those, for intervals that are about a tenth wider.
 ADDED_NOISE = 0.2
 FIRST_WIDENING = 4.0  # of the covariance around each minimum
+HARM_LEVEL = 0.01  # of the test that regression takes draws further from the data
 
 
 def sample(
@@ -51,9 +53,22 @@ def sample(
 
     for_regression = 4 * (len(noise) + 1)
     wanted = max(FEW_DRAWS, for_regression, min(int(7 * np.sqrt(simulator.left)), simulator.left // 4, 1000))
-    (population,) = deque(generations(problem, simulator, measure, wanted, proposal), maxlen=1)
+    trials = min(simulator.left // 40, 200)
+    (population,) = deque(generations(problem, simulator, measure, wanted, proposal, spare=2 * trials), maxlen=1)
     particles = population.nearest(wanted)
-    return particles, lambda data: particles.draws(problem, offsets(data.moments.to_numpy()[None]))
+
+    def misses(target: np.ndarray | None) -> np.ndarray:
+        moments = simulator.moments(particles.draws(problem, target)[:trials])
+        return np.nan_to_num(np.linalg.norm(offsets(moments), axis=1), nan=np.inf)
+
+    # Regression moves draws along a plane, which can take them off a valley that curves. Fresh paths show if it does.
+    centre = np.zeros(len(noise))
+    harmful = trials > 0 and mannwhitneyu(misses(centre), misses(None), alternative="greater").pvalue < HARM_LEVEL
+
+    def respond(data: Data) -> np.ndarray:
+        return particles.draws(problem, None if harmful else offsets(data.moments.to_numpy()[None]))
+
+    return particles, respond
 
 
 def around(descents: list[Minima], noise: np.ndarray) -> Proposal:
