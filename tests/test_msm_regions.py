@@ -27,6 +27,17 @@ def test_a_rival_minimum_gets_its_share_of_the_draws_and_the_gap_gets_none(weigh
     assert fit.tables["parameters"]["standard_error"].isna().all() and "The data pin down" not in str(fit)
 
 
+@sa.model(observes="moments", moments=["radius", "height"], x=sa.Uniform(-2, 2), y=sa.Uniform(-2, 2))
+def ring(theta, rng):
+    return np.array([np.hypot(*theta), theta[1]]) + np.array([0.02, 1.0]) * rng.standard_normal(2)
+
+
+def test_draws_stay_on_the_floor_of_a_valley_that_curves():
+    draws = sa.fit_msm(ring, sa.Observed({"radius": 1.0, "height": 0.0}), budget=10_000, threads=1).draws
+    assert np.hypot(draws["x"], draws["y"]).std() < 0.05
+    assert (draws > 0).value_counts(normalize=True).tolist() == pytest.approx(4 * [0.25], abs=0.08)
+
+
 @pytest.mark.parametrize("weights", ["bootstrap", "identity", [1e-3, 1e-3, 1, 1]])
 def test_a_poor_w_does_not_change_the_draws(weights):
     draws = sa.fit_msm(NORMAL, normal_series(), weights, budget=10_000).draws

@@ -6,6 +6,7 @@ estimate for their noise everywhere. Simulations that land near the data assume 
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
@@ -66,7 +67,10 @@ def sample(
     harmful = trials > 0 and mannwhitneyu(misses(centre), misses(None), alternative="greater").pvalue < HARM_LEVEL
 
     def respond(data: Data) -> np.ndarray:
-        return particles.draws(problem, None if harmful else offsets(data.moments.to_numpy()[None]))
+        target = offsets(data.moments.to_numpy()[None])
+        if harmful:
+            return replace(population, offsets=population.offsets - target).nearest(wanted).draws(problem, None)
+        return particles.draws(problem, target)
 
     return particles, respond
 
