@@ -55,7 +55,9 @@ def sample(
     for_regression = 4 * (len(noise) + 1)
     wanted = max(FEW_DRAWS, for_regression, min(int(7 * np.sqrt(simulator.left)), simulator.left // 4, 1000))
     trials = min(simulator.left // 40, 200)
-    (population,) = deque(generations(problem, simulator, measure, wanted, proposal, spare=2 * trials), maxlen=1)
+    # A learnt distance sees less of a curved valley than this one, so it pays only where many moments are spare.
+    learn = len(noise) > 2 * len(problem.prior)
+    (population,) = deque(generations(problem, simulator, measure, wanted, proposal, learn, 2 * trials), maxlen=1)
     particles = population.nearest(wanted)
 
     def misses(target: np.ndarray | None) -> np.ndarray:
