@@ -102,6 +102,18 @@ def test_a_fact_that_no_parameter_moves_is_not_blamed_on_a_prior(normal_posterio
     assert "pinned down" not in fit.summary()["status"].tolist() and "pin down" not in repr(fit)
 
 
+@sa.model(observes="moments", moments=["x", "y", "z"], a=sa.Uniform(-1, 1))
+@sa.jit
+def linked(theta, rng):
+    return theta[0] * np.array([1.0, -4.0, 2.0]) + 0.1 * rng.standard_normal(3)
+
+
+def test_moments_that_only_conflict_are_not_blamed_on_a_prior():
+    fit = sa.fit_abc(linked, sa.Observed({"x": 0.3, "y": 1.2, "z": 0.6}), budget=4000)
+    (finding,) = (one.text for one in fit.found if one.kind == "missed fact")
+    assert "y is too high" in finding and "not with the other moments" in finding and "widen" not in finding
+
+
 def test_a_measure_of_size_is_never_set_aside(garch):
     rng = np.random.default_rng(0)
     # Returns of one size, or with a few wild days, put variance and mean_abs at odds.

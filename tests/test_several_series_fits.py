@@ -58,6 +58,13 @@ def test_columns_and_inputs_go_by_name_and_date(bank, frame):
         (sa.Task(economy, inputs=at_quarter_ends[::-1]), frame),
         (sa.Task(economy, inputs=RATE.to_numpy()), frame),
         (sa.Task(economy), frame.join(RATE)),
+        (ECONOMY, frame.set_axis(QUARTERS.to_period().astype(str))[::-1]),
+        (ECONOMY, frame.set_axis(QUARTERS.strftime("%d %b %Y"))[::-1]),
+        (sa.Task(economy, inputs=longer.set_axis(range(1742, 1990))), frame.set_axis(range(1750, 1990))),
+        (
+            sa.Task(economy, inputs=longer.reset_index(drop=True).rename_axis("t")),
+            frame.reset_index(drop=True).assign(t=range(8, 248)),
+        ),
     ):
         assert sa.fit_abc(task, data, budget=1500).draws.equals(plain)
 
@@ -73,6 +80,12 @@ def test_columns_and_inputs_go_by_name_and_date(bank, frame):
         (ECONOMY, lambda frame: frame.assign(rate=RATE["rate"] + 1), "differs from the task's input"),
         (ECONOMY, lambda frame: frame.set_axis(pd.date_range("1960", periods=240, freq="MS")), "inputs are quarterly"),
         (sa.Task(economy, inputs=RATE[:200]), lambda frame: frame, "do not cover the data.*2010Q1"),
+        (ECONOMY, lambda frame: pd.concat([frame[:100], frame[99:-1]]), "1984-10-01.* has two rows"),
+        (ECONOMY, lambda frame: frame.set_axis(range(1750, 1990)).drop(range(1760, 1980, 9)), "from 1759 to 1761"),
+        (ECONOMY, lambda frame: frame.set_axis(range(1750, 1990))[::-1], "run backwards"),
+        (sa.Task(economy, inputs=RATE[::-1]), lambda frame: frame[::-1].to_numpy(), "not oldest first"),
+        (sa.Task(economy, inputs=RATE[::-1].to_numpy()), lambda frame: frame[::-1], "not oldest first"),
+        (ECONOMY.replace(series=["gap"]), lambda frame: RATE, "only 'rate', where 'gap'"),
         (sa.Task(economy), lambda frame: frame, "needs the inputs rate"),
     ],
 )
@@ -122,6 +135,11 @@ def test_check_rank_and_many(posterior, frame):
     assert table["link"][0] == pytest.approx(posterior.fit(frame).estimate["link"], abs=0.01)
 
 
+def test_many_fits_never_close_up_a_gap_in_levels(posterior, frame):
+    table = posterior.fit_many({"holed": frame.mask(frame.index.to_series() == "1980-01-01", axis=0), "whole": frame})
+    assert table["verdict"].tolist() == ["rejected", "consistent"] and "1980-01-01" in table["note"][0]
+
+
 def test_a_wrong_relation_between_series_is_not_consistent(posterior, frame):
     assert posterior.fit(frame.assign(prices=frame["prices"] + frame["gap"])).verdict.status != "consistent"
 
@@ -136,6 +154,11 @@ def test_the_command_line(run, frame):  # noqa: F811
     for output in (run(f"fit all.csv {line}"), run(f"{apart} {line}", "--series", "gap=Output gap")):
         assert json.loads(output.out)["estimate"] == pytest.approx(expected, abs=0.03)
     assert "Unknown series" in run(f"fit all.csv --series mood=gap {line}", status=2).err
+    frame[::-1].to_csv("newest_first.csv")
+    RATE[::-1].to_csv("undated.csv", index=False)
+    assert "not oldest first" in run(f"fit newest_first.csv --inputs undated.csv {line}", status=2).err
+    one_series = f"fit data.csv --inputs inputs.csv --series rate=FEDFUNDS --series prices= {line}"
+    assert "Unknown column 'gap'" in run(one_series, status=2).err
     assert "corr_0" in run("facts all.csv --series gap,prices").out
 
 
@@ -153,6 +176,22 @@ def test_bare_moments_with_a_normal_and_an_integer_prior(method):
     shares = fit.draws["k"].value_counts(normalize=True).reindex(range(1, 7), fill_value=0)
     assert shares.to_numpy() == pytest.approx(exact / exact.sum(), abs=0.1)
     assert fit.estimate["k"] == 3 and fit.summary()["status"]["k"] != "several modes"
+
+
+def test_an_integer_keeps_an_integer_prior_and_a_normal_prior_has_no_bound():
+    with pytest.raises(sa.InputError, match="is an integer"):
+        sa.Task(direct, prior={"k": sa.Uniform(1, 5)})
+    fit = sa.fit_abc(direct, sa.Observed({"x0": 2.8, "x1": 3}), budget=20_000)
+    assert fit.estimate["a"] > 2 and "edge" not in [finding.kind for finding in fit.found]
+
+
+def test_runs_that_come_back_in_another_order_are_paired_by_their_labels():
+    runs = sa.simulate(direct, 200)
+    theta, moments = (table.set_axis([f"run {i}" for i in range(200)]) for table in (runs.theta, runs.moments))
+    bank = sa.Bank.from_arrays(runs.task, theta, moments=moments.sort_values("x1"))
+    assert bank.moments.equals(runs.moments)
+    with pytest.raises(sa.InputError, match="different orders"):
+        sa.Bank.from_arrays(runs.task, runs.theta.sort_values("a"), moments=runs.moments)
 
 
 def test_runs_from_another_language_with_no_model_at_all():

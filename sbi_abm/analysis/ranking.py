@@ -97,9 +97,10 @@ def rank(
     named = _labelled(MODELS if tasks is None else tasks)
     first = next(iter(named.values()))
     for label, task in named.items():
-        if task.model.inputs != first.model.inputs or (
-            task.series != first.series and len(first.series + task.series) != 2
-        ):
+        same_series = set(task.series) == set(first.series)
+        if same_series and task.series != first.series:
+            named[label] = task.replace(series=first.series)
+        if task.model.inputs != first.model.inputs or not (same_series or len(task.series) == len(first.series) == 1):
             raise InputError(f"{label} has other series or inputs than the first model. Rank tasks that share them.")
     common = moments or first.moments
     if budget is None:

@@ -29,6 +29,8 @@ def recovery_study(
     A network is trained once and serves every series, so its `seconds` are the total spread over them.
     """
     task, methods = as_task(task), list(methods)
+    if task.inputs is not None:  # a path shorter than the inputs uses their first rows
+        task = task.replace(inputs=task.inputs[: task.lengths[1]])
     truths = task.prior.from_unit(seeding.uniforms(seed, "recovery", whole_number("series", series), len(task.prior)))
     cases = _cases(task, truths, seeding.integer(seed, "recovery"))
     if not cases:

@@ -84,9 +84,10 @@ def fit(
         )
     if json + csv + latex > 1:
         raise InputError("Choose one of --json, --csv and --latex.")
-    settings, narrower = tuning.options(method), shared.marginals(shared.assignments(reweight))
+    settings = tuning.options(method)
     stored = _open(checkpoint, bank, method, model, setup) if checkpoint or bank else None
     task = setup.task(model, series=reading.series) if stored is None else stored.task
+    narrower = shared.marginals(shared.assignments(reweight), task.model.prior)
     left_out = shared.listed(without) + (_left_out(task, setup.moments) if stored and setup.moments else [])
     query: dict = {"without": left_out, "strict": strict, "seed": running.seed}
     options = query | running.options | settings | {"budget": budget}
@@ -117,7 +118,7 @@ def fit(
         note(f"Wrote {save}.")
     if narrower and len(result.draws):
         result = result.reweight(narrower)
-    shared.write_report(result, report)  # before printing, which a closed pipe would cut short
+    shared.write_report(result, report, level)  # before printing, which a closed pipe would cut short
     if not isinstance(result, sa.Fit):
         _print_many(result, task, style)
         return
@@ -169,6 +170,10 @@ def _posterior_for_many(task: Any, assets: dict, window: int | None, budget: int
 
     if budget is None and has_shipped_checkpoint(task):
         return sa.load(task.model.name)
+    if task.model.inputs:
+        raise InputError(
+            "A network serves one set of inputs. Train one with simulate and train, and give --checkpoint."
+        )
     lengths = [
         window or max(len(series), task.moments.shortest)
         for series in assets.values()
@@ -237,6 +242,8 @@ def facts(data: Data, *, moments: MomentNames = None, json: Json = False, readin
     from sbi_abm.moments.pipeline import Moments
     from sbi_abm.reporting.terminal import note, show_table
 
+    if reading.inputs:
+        raise InputError("--inputs needs a model. For the facts of an input, name its file as the data.")
     names = list(shared.series_columns(reading.series)) or ["levels" if reading.kind == ["raw"] else "returns"]
     kinds = {name: "returns" if name == "returns" else "levels" for name in names}
     series = only_one(reading.read(data, kinds))

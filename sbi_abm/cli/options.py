@@ -7,7 +7,7 @@ import json
 import re
 import shlex
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -107,12 +107,16 @@ def assignments(texts: Iterable[str] | None) -> dict[str, str]:
     return {name.strip(): value for name, _, value in (text.partition("=") for text in texts or ())}
 
 
-def marginals(texts: dict[str, str]) -> dict:
+def marginals(texts: dict[str, str], own: Mapping) -> dict:
+    """`own` is the model's prior, whose integers stay integers."""
+
     def marginal(name: str, text: str) -> Any:
         try:
             low, high = map(float, re.split(r":|\.\.", text.removeprefix("log:")))
         except ValueError:
             raise InputError(f"Expected {name}=LOW:HIGH or {name}=log:LOW:HIGH, but got {text!r}.") from None
+        if name in own and own[name].discrete:
+            return sa.Integer(low, high)
         return (sa.LogUniform if text.startswith("log:") else sa.Uniform)(low, high)
 
     return {name: marginal(name, str(text)) for name, text in texts.items()}
@@ -147,7 +151,9 @@ def make_task(
         raise InputError(f"Expected --length N or SHORTEST:LONGEST, and --fixed NAME=VALUE ({error}).") from None
     length = length if bounds is None else bounds[0] if len(bounds) == 1 else bounds
     observed = observed_series(found, series)
-    return sa.Task(found, chosen_moments(moments), length, marginals(prior), fixed, series=observed, inputs=inputs)
+    return sa.Task(
+        found, chosen_moments(moments), length, marginals(prior, found.prior), fixed, series=observed, inputs=inputs
+    )
 
 
 def read_inputs(source: str, model: Any, series: Iterable[str] | None, **options: Any) -> Any:
@@ -179,11 +185,11 @@ def check_report(path: Path | None, force: bool) -> None:
         check_free(path, force or (path.is_file() and is_report(path)))
 
 
-def write_report(subject: Any, path: Path | None) -> None:
+def write_report(subject: Any, path: Path | None, level: float = 0.9) -> None:
     from sbi_abm.reporting.terminal import note
 
     if path is not None:
-        sa.report(subject, path, command=shlex.join(["sbi-abm", *sys.argv[1:]]))
+        sa.report(subject, path, command=shlex.join(["sbi-abm", *sys.argv[1:]]), level=level)
         note(f"Wrote {path}.")
 
 

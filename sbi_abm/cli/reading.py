@@ -37,6 +37,8 @@ class Reading:
         if not task.series:
             raise InputError(f"The model {task.model.name!r} gives no series, so fit it from Python, to sa.Observed.")
         for name, column in series_columns(self.series).items():
+            if column == "" and name in task.series:
+                raise InputError(f"These simulations were made with the series {name!r}, so it cannot be left out.")
             if column != "" and name not in (*task.series, *task.model.inputs):
                 raise unknown("series", name, [*task.series, *task.model.inputs])
         if self.inputs is None:
@@ -63,7 +65,9 @@ class Reading:
         elif self.column:
             raise InputError("With several series or inputs, name each one's column with --series NAME=COLUMN.")
         else:
-            assets = {source: sa.read_series(source, columns, kinds=read_as, **self._options)}
+            # From a list, the reader takes no other column in place of a missing one.
+            by_name = list(columns) if self.inputs and not any(columns.values()) else columns
+            assets = {source: sa.read_series(source, by_name, kinds=read_as, **self._options)}
         for data in assets.values():
             note(data if isinstance(data, InputError) else data.attrs["read"])
         return assets

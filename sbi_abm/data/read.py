@@ -88,7 +88,9 @@ def read_series(
     with _about(source):
         tables = _open(source, kinds.get("returns"), options)
         headings = [heading for table in tables for heading in table.headings]
-        alone = isinstance(columns, Mapping) and len(columns) == 1
+        alone = (
+            isinstance(columns, Mapping) and len(columns) == 1 and (len(headings) == 1 or "returns" in kinds.values())
+        )
         if not isinstance(columns, Mapping):
             columns = dict.fromkeys([columns] if isinstance(columns, str) else columns or headings)
         for name in kinds.keys() - columns.keys():
@@ -132,7 +134,7 @@ def _about(source: object) -> Iterator[None]:
 
 
 def _line_up(readings: dict[str, Reading]) -> pd.DataFrame:
-    """The rows that all the series have, under their dates or numbered from 0, with the words for what was read."""
+    """The rows that all the series have, on their dates, steps or numbers, with the words for what was read."""
     frame = pd.concat({name: reading.rows.value for name, reading in readings.items()}, axis=1, join="inner")
     if frame.empty:
         raise InputError("It holds too few values." if len(readings) == 1 else "The series have no row in common.")
@@ -155,8 +157,9 @@ def _line_up(readings: dict[str, Reading]) -> pd.DataFrame:
         count = f"{len(frame):,} {period}".strip() + (" values" if reading.kind in LEVELS else " returns")
         lines.append(f"Read {reading.asset.place} of {reading.asset.origin} as {kind}: {count}, {span}.")
         lines += ["; ".join(reading.notes).capitalize() + "."] if reading.notes else []
-    frame.attrs["read"] = "\n".join(lines)
-    return frame.rename_axis("date") if period else frame.reset_index(drop=True)
+    frame.attrs = {"read": "\n".join(lines), "reordered": not reading.rows.row.is_monotonic_increasing}
+    labels = frame.index.rename("date") if period else frame.index.astype(int).rename("step")
+    return frame.reset_index(drop=True) if reading.asset.dates is None else frame.set_axis(labels)
 
 
 def _holidays(reading: Reading, rows: np.ndarray) -> np.ndarray:

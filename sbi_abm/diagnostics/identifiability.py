@@ -87,7 +87,7 @@ def _identify(ordered: np.ndarray, prior: Prior, name: str) -> list[Identificati
         kept = sum(high - low for low, _, high in (_interval(places[run]) for run in runs))
         narrowed = 1.0 if discrete and modes[0].low == modes[-1].high else max(0.0, 1 - kept / 0.9)
         # An integer's lowest and highest values are as good an answer as any.
-        edge, stuck = ("", False) if discrete else _edge(places)
+        edge, stuck = ("", False) if discrete else _edge(places, prior[name])
         known.append(Identification(narrowed, edge, stuck, modes))
     return known
 
@@ -104,14 +104,14 @@ def _prior_quantiles(ordered: np.ndarray, prior: Prior, name: str) -> np.ndarray
     return quantiles
 
 
-def _edge(quantiles: np.ndarray) -> tuple[str, bool]:
+def _edge(quantiles: np.ndarray, marginal: Marginal) -> tuple[str, bool]:
     """The bound that these sorted quantiles press on, if any, and whether they are stuck on it."""
     crowd = int(EDGE_MASS * len(quantiles))
     low, _, high = _interval(quantiles)
     reach = EDGE_GAP * (high - low) + 1e-4
-    if quantiles[crowd] < EDGE_BAND and low <= reach:
+    if np.isfinite(marginal.low) and quantiles[crowd] < EDGE_BAND and low <= reach:
         return "low", high < STUCK_BAND
-    if 1 - quantiles[-1 - crowd] < EDGE_BAND and 1 - high <= reach:
+    if np.isfinite(marginal.high) and 1 - quantiles[-1 - crowd] < EDGE_BAND and 1 - high <= reach:
         return "high", 1 - low < STUCK_BAND
     return "", False
 

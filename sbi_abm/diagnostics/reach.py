@@ -29,6 +29,7 @@ UNIT_SLIPS = {
     "Divide them by 100, or state their kind when reading the file. A model of your own must return percent too.",
 }
 SCALE = "Its scale is beyond the prior."
+CONFLICT = "Its measures of size are each in range, but not together, as when one extreme value inflates some."
 PRICES = (
     "The series looks like prices, where percent returns are expected. Read it with sa.read_returns, as kind 'price'."
 )
@@ -90,13 +91,19 @@ class Reach:
         features = self.scaling(values)
         centres = (low + high) / 2
         spreads = (high - low) / (2 * 2.576)  # those limits hold 99%
-        in_range = (low <= features) & (features <= high)
+        in_range = self.is_usual(values, length)
         if self.mixture is not None:
             row = self._rows(features[None], length)[0]
             given = np.concatenate([np.flatnonzero(kept & in_range), np.arange(len(kept), len(row))])
             for column in np.flatnonzero(~kept & in_range).tolist():
                 centres[column], spreads[column] = self.mixture.conditional(column, given, row[given])
         return Bands(self.scaling.inverse(centres + KNOTS[:, None] * spreads), RANGE_ROWS)
+
+    def is_usual(self, values: np.ndarray, length: int) -> np.ndarray:
+        """For each moment, whether it lies by itself within the middle 99% of the prior's simulations."""
+        _, low, high, _ = self.limits[self._step(length)]
+        features = self.scaling(values)
+        return (low <= features) & (features <= high)
 
     def judge(
         self,
@@ -161,7 +168,8 @@ class Reach:
             kept[index] = p_value(kept) >= LEVEL
         failed = self._names(wanted & ~kept)
         if p_value(kept) < LEVEL and scale.any() and p_value(scale) < LEVEL:
-            return Verdict("rejected", self._names(scale), p_value(scale), SCALE)
+            at_an_end = (scale & ((features < low) | (features > high))).any()
+            return Verdict("rejected", self._names(scale), p_value(scale), SCALE if at_an_end else CONFLICT)
         if strict or len(failed) > most or p_value(kept) < LEVEL:
             return Verdict("rejected", failed, p_value(kept))
         return Verdict("partial", failed, p_value(kept), set_aside=failed)
@@ -177,12 +185,10 @@ class Reach:
 
     def wrong_units(self, values: np.ndarray, length: int, wanted: np.ndarray) -> str:
         """For returns of an unusual size: the slip of units that would explain it, if any."""
-        _, low, high, _ = self.limits[self._step(length)]
         scale = wanted & self._sizes_of_returns
 
         def usual(factor: float) -> bool:
-            features = self.scaling(values * factor**self.moments.dimensions)
-            return bool(((low <= features) & (features <= high))[scale].any())
+            return bool(self.is_usual(values * factor**self.moments.dimensions, length)[scale].any())
 
         return "" if usual(1.0) else next((cause for factor, cause in UNIT_SLIPS.items() if usual(factor)), "")
 

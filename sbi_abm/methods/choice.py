@@ -5,11 +5,12 @@ from importlib import import_module
 from itertools import compress
 from typing import Any
 
-from sbi_abm.errors import unknown
+from sbi_abm.errors import InputError, unknown
 from sbi_abm.methods.problem import Options
 from sbi_abm.methods.shipped import has_shipped_checkpoint
 from sbi_abm.models.model import Model
 from sbi_abm.results.fit import Fit
+from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.task import Task, as_task
 
 # Modules by name, so that a method without a network never loads torch.
@@ -39,6 +40,8 @@ def fit(task: Task | Model | str, returns: Any, method: str = "npe", **options: 
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)
+    if isinstance(task, Bank):
+        raise InputError("For a bank, use sa.fit_abc(bank, data), or sa.train(bank).fit(data).")
     task = as_task(task)
     options = {name: value for name, value in options.items() if value is not None}
     shared = Options.__annotations__.keys()

@@ -27,7 +27,7 @@ def as_series(data: Any) -> pd.Series:
         raise InputError(f"Expected one series, but got shape {values.shape}. Pick a column, or use fit_many.")
     if not isinstance(data, pd.Series):
         return pd.Series(values)
-    series = data.astype(float).set_axis(_dated(data.index))
+    series = data.astype(float).set_axis(as_dates(data.index))
     if not isinstance(series.index, pd.DatetimeIndex):
         return series
     if series.index.has_duplicates and not series.index.is_monotonic_increasing:  # in order, they are trades of a day
@@ -49,15 +49,6 @@ def as_frame(data: pd.DataFrame | Mapping, names: Sequence[str], optional: Seque
     return pd.DataFrame({name: column.to_numpy() for name, column in columns.items()}, first.index)
 
 
-def dated(frame: pd.DataFrame) -> pd.DataFrame:
-    """A frame whose rows are only numbered, on the dates that one of its columns holds, if one does."""
-    if not pd.api.types.is_integer_dtype(frame.index):
-        return frame
-    others = frame.select_dtypes(exclude="number")
-    dates = [name for name, column in others.items() if isinstance(_dated(pd.Index(column)), pd.DatetimeIndex)]
-    return frame.set_index(dates[0]) if len(dates) == 1 else frame
-
-
 def is_bare(frame: pd.DataFrame) -> bool:
     """Whether the frame is only an array, with neither dates nor names."""
     return pd.api.types.is_integer_dtype(frame.index) and pd.api.types.is_integer_dtype(frame.columns)
@@ -70,13 +61,14 @@ def check_series(series: pd.Series, subject: str) -> None:
         where = series.index[bad[0]] if isinstance(series.index, pd.DatetimeIndex) else f"position {bad[0]}"
         raise InputError(
             f"{subject} has {len(bad):,} NaN or infinite values, the first at {where}. "
-            "Drop them, or read the prices with sa.read_returns, which bridges gaps."
+            "Read prices with sa.read_returns, which bridges gaps. Fill in levels, or fit a period that has none."
         )
     if np.ptp(values) <= CONSTANT * abs(values[0]):
         raise InputError(f"{subject} is constant. Check the column chosen.")
 
 
-def _dated(index: pd.Index) -> pd.Index:
+def as_dates(index: pd.Index) -> pd.Index:
+    """As a DatetimeIndex where the labels are plainly dates, and otherwise as they are."""
     if isinstance(index, pd.MultiIndex):
         varying = [level for level in range(index.nlevels) if index.get_level_values(level).nunique() > 1]
         if len(varying) > 1:

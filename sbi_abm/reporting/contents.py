@@ -36,26 +36,27 @@ METHOD_TABLES = {
 }
 
 
-def of_fit(fit: Fit) -> Page:
+def of_fit(fit: Fit, level: float) -> Page:
     return Page(
         title=f"{fit.task.model.name} fitted to {_name(fit.observed)} by {fit.method}",
         status=fit.verdict.status,
         headline=f"Verdict: {fit.verdict.status}",
         sentences=[fit.verdict.explanation, *fit.findings()],
-        sections=[*_answer(fit), *_evidence(fit), *_workings(fit)],
+        sections=[*_answer(fit, level), *_evidence(fit), *_workings(fit)],
         records={"": provenance.of_data(fit.observed) | provenance.of_fit(fit)},
     )
 
 
-def _answer(fit: Fit) -> Iterator[Section]:
+def _answer(fit: Fit, level: float) -> Iterator[Section]:
     if fit.estimate.notna().any():
         text = {
             "partial": "The closest this model gets. The range from low to high is not a calibrated interval.",
             "rejected": "The nearest point that was found. It does not fit, so it has no interval.",
         }.get(
-            fit.verdict.status, "Low to high is a 90% interval. Narrowed is how much of the prior the data ruled out."
+            fit.verdict.status,
+            f"Low to high is a {level:.0%} interval. Narrowed is how much of the prior the data ruled out.",
         )
-        summary = fit.summary().dropna(axis=1, how="all")
+        summary = fit.summary(level).dropna(axis=1, how="all")
         meanings_last = sorted(summary.columns, key=lambda name: name == "meaning")  # a phone shows the first few
         yield table("Parameters", text, summary[meanings_last])
     if len(fit.draws):

@@ -1,6 +1,7 @@
 """One self-contained HTML page: the verdict, then tables and figures, then what is needed to repeat the run."""
 
 from collections.abc import Mapping
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -31,14 +32,23 @@ def is_report(path: Path) -> bool:
         return b"<dt>versions</dt><dd>sbi_abm " in file.read()
 
 
-def report(subject: Any, path: PathLike, *, command: str | None = None) -> None:
-    """Writes the page of a fit, a list or dict of fits, a ranking, a check or a table. `command` is quoted in it."""
+def report(subject: Any, path: PathLike, *, command: str | None = None, level: float = 0.9) -> None:
+    """Writes the page of a fit, a list or dict of fits, a ranking, a check or a table.
+
+    Args:
+        subject: What the page is about.
+        path: The HTML file.
+        command: Quoted in the page, for repeating the run.
+        level: Of a single fit's intervals.
+    """
     describe = next((describe for kind, describe in PAGES.items() if isinstance(subject, kind)), None)
     if describe is None:
         raise InputError(
             f"Expected a fit, a list or dict of fits, a ranking, a check or a table, but got {type(subject).__name__}."
         )
     writable(path)
+    if isinstance(subject, Fit):
+        describe = partial(describe, level=level)
     source = files(__package__).joinpath("page.html").read_text(encoding="utf-8")
     template = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     text = template.render(page=describe(subject), command=command, software=provenance.software())

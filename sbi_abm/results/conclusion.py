@@ -21,9 +21,12 @@ from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.task import Task
 
 CLEAR_MISS = 3.0  # standard deviations
+SHOWN_MISS = 2.0  # any smaller lies within the band that is quoted
 MOST_BANK_ROWS = 5000  # plenty to see which parameter moves a fact
 FEWEST_NEAR_ROWS = 300
 GRAVEST_FIRST = ("misfit", "caution", "note")
+NEAREST_ROWS = 20
+NEAR_A_BOUND = 0.25  # of the prior
 KINDS = (*identification.KINDS, "missed fact")  # of the findings that are made here
 
 
@@ -124,14 +127,12 @@ class Concluder:
         failed = np.array([name in verdict.failed for name in names])
         described = []
         for i in np.flatnonzero(failed | (abs(misses) > CLEAR_MISS)).tolist():
-            source, miss = bands, misses[i]
-            if not abs(miss) > 2 and self.reach is not None:  # the answer's own paths do not show why it failed
-                values = observed[: len(self.task.moments)]
-                kept = (fitted & ~failed)[: len(values)]
-                source = self.reach.bands(values, self.task.lengths[0], kept)
-                miss = source.misses(values)[i]
+            source = bands
+            if not abs(misses[i]) > SHOWN_MISS:  # the answer's own paths do not show why it failed
+                source = self._prior_bands(observed, i, fitted & ~failed, fitted | failed) or bands
             if source is None:
                 continue
+            miss = source.misses(observed[: source.quantiles.shape[1]])[i]
             value, low, high = told_apart(observed[i], *source.quantiles[[0, -1], i])
             text = (
                 f"The data's {names[i]} is too {'high' if miss > 0 else 'low'} for the model, by {abs(miss):.1f} "
@@ -147,19 +148,37 @@ class Concluder:
                 described.append(Finding("missed fact", "caution", f"{text} It was not fitted.", brief))
         return described
 
+    def _prior_bands(self, observed: np.ndarray, moment: int, kept: np.ndarray, judged: np.ndarray) -> Bands | None:
+        """What the prior gives beside the kept moments or, if this one is in line with those, beside all the others."""
+        if self.reach is None:
+            return None
+        count = len(self.task.moments)
+        bands = self.reach.bands(observed[:count], self.task.lengths[0], kept[:count])
+        if abs(bands.misses(observed[:count])[moment]) > SHOWN_MISS:
+            return bands
+        return self.reach.bands(observed[:count], self.task.lengths[0], judged[:count] & (np.arange(count) != moment))
+
     def _advice(self, observed: np.ndarray, moment: int, too_high: bool) -> str:
         """Which prior to widen, as the simulations nearest the data show it."""
         if self.reach is None or self.bank is None or not len(self.bank):
             return ""
         unit, features = self._prior_rows
-        offsets = np.nan_to_num(features - self.reach.scaling(observed[: features.shape[1]]))
+        values = observed[: features.shape[1]]
+        offsets = np.nan_to_num(features - self.reach.scaling(values))
         near = np.argsort(np.linalg.norm(offsets, axis=1))[: max(FEWEST_NEAR_ROWS, len(unit) // 4)]
         found = lever(unit[near], features[near, moment])
         if found is None:
             return " No parameter was seen to move it, so a wider prior is unlikely to help."
         parameter, rises_with_it = found
         name = list(self.task.prior)[parameter]
-        direction = "upwards" if rises_with_it == too_high else "downwards"
+        upwards = rises_with_it == too_high
+        place = np.median(unit[near[:NEAREST_ROWS], parameter])
+        held_back = (1 - place if upwards else place) < NEAR_A_BOUND
+        if self.reach.is_usual(values, self.task.lengths[0])[moment] and not held_back:
+            return (
+                " The model can give that value, but not with the other moments, so a wider prior is unlikely to help."
+            )
+        direction = "upwards" if upwards else "downwards"
         return f" To come nearer, widen the prior of {name} ({self.task.prior[name]}) {direction}."
 
     @cached_property

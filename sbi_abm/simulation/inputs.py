@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError
 from sbi_abm.models.model import Model
-from sbi_abm.moments.series import as_numbers, as_series, dated
+from sbi_abm.moments.series import as_numbers, as_series
+from sbi_abm.simulation.labels import REORDERED, counts_periods, labelled
 
 InputsLike: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, ArrayLike] | ArrayLike
 
@@ -19,6 +20,8 @@ def as_inputs(given: InputsLike, model: Model) -> pd.DataFrame:
     names = list(model.inputs)
     if not names:
         raise InputError(f"The model {model.name!r} takes no inputs. Leave out inputs=, or declare them in the model.")
+    if isinstance(given, pd.Series) and given.name in model.outputs:
+        raise InputError(f"The inputs hold only the series {given.name!r}, where {', '.join(names)} is needed.")
     table = _named(given, names)
     for name in names:
         if (count := list(table.columns).count(name)) != 1:
@@ -26,10 +29,12 @@ def as_inputs(given: InputsLike, model: Model) -> pd.DataFrame:
                 f"The inputs have {count or 'no'} column{'s' * (count > 1)} named {name!r}, where {model.name!r} needs "
                 f"one. They hold: {', '.join(map(str, table.columns))}."
             )
-    table = dated(table)
+    table = labelled(table, model.inputs)
     columns = [as_series(table[name]) for name in names]
     index = columns[0].index
-    inputs = pd.DataFrame(np.column_stack(columns), index if isinstance(index, pd.DatetimeIndex) else None, names)
+    has_labels = isinstance(index, pd.DatetimeIndex) or counts_periods(index)
+    inputs = pd.DataFrame(np.column_stack(columns), index if has_labels else None, names)
+    inputs.attrs[REORDERED] = table.attrs.get(REORDERED, False)
     _check_complete(inputs)
     return inputs
 
@@ -73,6 +78,8 @@ def to_record(inputs: pd.DataFrame | None) -> dict | None:
     if inputs is None:
         return None
     record: dict = {"values": inputs.to_dict("list"), "dates": None, "zone": None}
+    if counts_periods(inputs.index):
+        record["steps"] = inputs.index.tolist()
     if isinstance(inputs.index, pd.DatetimeIndex):
         record["dates"] = [date.isoformat() for date in inputs.index]
         if zone := inputs.index.tz:
@@ -85,6 +92,6 @@ def from_record(record: dict | None) -> pd.DataFrame | None:
     if record is None:
         return None
     if record["dates"] is None:
-        return pd.DataFrame(record["values"])
+        return pd.DataFrame(record["values"], pd.Index(record["steps"], name="step") if "steps" in record else None)
     dates = pd.to_datetime(record["dates"], format="ISO8601", utc=True).tz_convert(record["zone"])
     return pd.DataFrame(record["values"], dates)

@@ -75,9 +75,10 @@ class Data:
         if self.frame is None:
             return {}, arrays
         arrays["series"] = self.frame.to_numpy(float)
+        attrs = {name: text for name, text in self.frame.attrs.items() if isinstance(text, str)}
         if isinstance(self.frame.index, pd.DatetimeIndex):
             arrays["dates"] = self.frame.index.tz_localize(None).as_unit("us").asi8
-        return {"series": {"name": self.name, "attrs": self.frame.attrs}}, arrays
+        return {"series": {"name": self.name, "attrs": attrs}}, arrays
 
     @classmethod
     def from_record(cls, task: Task, header: dict, arrays: Arrays) -> "Data":
@@ -165,16 +166,18 @@ def _as_given(task: Task, given: Any) -> Any:
 
 
 def _name(given: Any) -> str | None:
-    if isinstance(given, pd.DataFrame) and given.shape[1] == 1:
-        return given.columns[0]
-    return given.name if isinstance(given, pd.Series) else None
+    is_one_column = isinstance(given, pd.DataFrame) and given.shape[1] == 1
+    name = given.columns[0] if is_one_column else getattr(given, "name", None) if isinstance(given, pd.Series) else None
+    return " ".join(map(str, name)) if isinstance(name, tuple) else name  # as yfinance names its columns
 
 
 def _in_order(table: Any, task: Task) -> pd.Series:
     moments = task.moments
     if isinstance(table, pd.DataFrame) and len(table) == 1:
         table = table.iloc[0]
-    if not isinstance(table, Mapping | pd.Series):
+    if isinstance(table, pd.Series) and not table.index.is_unique:
+        raise InputError(f"The observed moment {table.index[table.index.duplicated()][0]!r} is given twice.")
+    if not (isinstance(table, Mapping) or (isinstance(table, pd.Series) and table.index.inferred_type == "string")):
         values = as_numbers(table)
         if values.size != len(moments):
             raise InputError(f"Expected a value for each of {', '.join(moments)}, but got shape {values.shape}.")
@@ -182,7 +185,7 @@ def _in_order(table: Any, task: Task) -> pd.Series:
     table = pd.Series(table)
     for name in table.index.difference(moments.names):  # it may hold more than the task uses, but nothing misspelt
         if task.series:
-            define(name, moments.layout)
+            define(str(name), moments.layout)
         elif name not in task.model.gives:
             raise unknown("moment", name, moments.names)
     if not table.index.isin(moments.names).any():

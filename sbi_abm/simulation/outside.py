@@ -22,6 +22,8 @@ def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> A
         raise InputError("Give either paths= or moments=, with a row for each row of theta.")
     if not task.series and (paths is not None or lengths is not None):
         raise InputError("This task has bare moments and no series. Give moments= alone, or give the task a length=.")
+    if isinstance(theta, pd.DataFrame) and isinstance(moments, pd.DataFrame):
+        moments = _in_order_of(theta.index, moments)
     theta = _as_columns("theta", theta, list(task.prior))
     if paths is not None:
         paths = _as_paths(paths, list(task.series))
@@ -36,6 +38,18 @@ def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> A
     _check_drawn_from_prior(task, theta)
     moments[~np.isfinite(moments).all(axis=1)] = np.nan
     return {"theta": theta, "moments": moments, "lengths": np.resize(lengths, len(theta))}
+
+
+def _in_order_of(labels: pd.Index, moments: pd.DataFrame) -> pd.DataFrame:
+    """Runs may come back in any order. Where both tables label them, the labels say which belong together."""
+    if labels.equals(moments.index) or not (labels.is_unique and set(labels) == set(moments.index)):
+        return moments
+    if any(index.equals(pd.RangeIndex(len(labels))) for index in (labels, moments.index)):
+        raise InputError(
+            "theta and moments have the same row labels in different orders, and those of one may only count its rows. "
+            "Sort both with sort_index(), or pass arrays to pair them row for row."
+        )
+    return moments.loc[labels]
 
 
 def _as_columns(what: str, table: Any, names: list[str]) -> np.ndarray:

@@ -138,6 +138,8 @@ class Task(HoldsCode):
         for name, own in free.items():
             if name in replaced:
                 new: Any = replaced[name]
+                if own.discrete and not new.discrete:
+                    raise InputError(f"{name!r} is an integer, so its prior must be an sa.Integer.")
                 default = own.default if new.default is None else new.default
                 free[name] = replace(new, default=default, meaning=new.meaning or own.meaning)
             elif name in shares:

@@ -12,10 +12,12 @@ from sbi_abm.methods.npe.rolling import Rolling, WindowFit
 from sbi_abm.methods.npe.sampler import Sampler
 from sbi_abm.methods.npe.windows import window_ends
 from sbi_abm.models.priors import Prior
+from sbi_abm.moments.series import check_series
 from sbi_abm.progress import progress
 from sbi_abm.results import conclusion
 from sbi_abm.results.findings import SEPARATOR
-from sbi_abm.simulation.aligning import align, as_table_of_series
+from sbi_abm.simulation.aligning import align, as_table_of_series, needs_every_period
+from sbi_abm.simulation.labels import labelled
 from sbi_abm.simulation.observed import check_length_served, check_served, observe
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
@@ -123,6 +125,8 @@ def _assets(frame: Any, task: Task) -> dict:
         is_table = isinstance(frame, pd.DataFrame | np.ndarray) and frame.ndim == 2
         if is_table or (isinstance(frame, Mapping) and set(task.series) <= set(frame)):
             return {"data": frame}
+    if isinstance(frame, pd.DataFrame):
+        frame = labelled(frame)
     if isinstance(frame, pd.Series):
         return {frame.name or "data": frame}
     if isinstance(frame, pd.DataFrame) and not frame.columns.is_unique:
@@ -141,7 +145,13 @@ def _usable(series: Any, window: int | None, posterior: Sampler) -> pd.DataFrame
         raise series
     task = posterior.task
     # In a frame of several assets, NaN marks the days on which this one did not trade.
-    table = as_table_of_series(task, series).dropna()
+    table = as_table_of_series(task, series)
+    complete = np.flatnonzero(table.notna().all(axis=1))
+    if needs_every_period(task) and len(complete):
+        table = table.iloc[complete[0] : complete[-1] + 1]
+        for name in task.series:
+            check_series(table[name], f"The series {name!r}")
+    table = table.dropna()
     if window is None:
         check_served(task, table, "posterior")
         observe(task, table)  # refuses what a single fit would

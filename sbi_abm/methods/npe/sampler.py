@@ -26,7 +26,6 @@ from sbi_abm.simulation.task import Task
 from sbi_abm.simulation.workers import require_memory
 
 LARGEST_FEATURE = 10.0
-POINTS_IN_A_CELL = 32
 EXAMPLES = 1000  # rows that stand in for the bank, which a checkpoint does not hold
 
 
@@ -79,12 +78,15 @@ class Sampler:
             row[:] = row[order]
         return draws
 
-    def log_prob(self, theta: Any, moments: Any, *, length: Any = None, without: Iterable[str] = ()) -> np.ndarray:
+    def log_prob(
+        self, theta: Any, moments: Any, *, length: Any = None, without: Iterable[str] = (), points: int = 32
+    ) -> np.ndarray:
         """The log posterior density of theta itself, row by row. One row of either serves every row of the other.
 
         Args:
             theta: One row of parameters or many, by name or in the prior's order.
             moments: As for `sample`, like `length` and `without`.
+            points: At which the cell of an integer parameter is evaluated, to find its mass.
 
         Returns:
             An array (rows,).
@@ -99,8 +101,8 @@ class Sampler:
         # The mass of an integer is the mean, over its cell, of the posterior's ratio to the prior.
         rng = seeding.generator(0, "within cells")
         log_ratios = []
-        for _ in range(POINTS_IN_A_CELL if prior.discrete.any() else 1):
-            scores = prior.to_normal(np.nan_to_num(theta), rng)
+        for _ in range(points if prior.discrete.any() else 1):
+            scores = prior.to_normal(np.nan_to_num(theta), rng if points > 1 else None)
             log_normal = -(scores**2 + np.log(2 * np.pi)).sum(axis=1) / 2
             log_ratios.append(self.density.log_prob(scores, features, hidden) - log_normal)
         density = prior.log_prob(theta) + logsumexp(log_ratios, axis=0) - np.log(len(log_ratios))

@@ -48,7 +48,7 @@ class Likelihood:
         prior = self.posterior.task.prior
 
         def posterior_ratio(theta: np.ndarray, moments: np.ndarray) -> np.ndarray:
-            return self.posterior.log_prob(theta, moments) - prior.log_prob(theta)
+            return self.posterior.log_prob(theta, moments, points=1) - prior.log_prob(theta)
 
         lead = contrast(self, theta[:rows], moments[:rows]) - contrast(posterior_ratio, theta[:rows], moments[:rows])
         return bool(lead.mean() > CLEAR_LEAD * lead.std() / np.sqrt(rows))

@@ -119,7 +119,7 @@ def _bank_within(problem: Problem, region: Region, scores: np.ndarray, moments: 
 
 def _log_ratio(problem: Problem, posterior: Posterior, scores: np.ndarray) -> np.ndarray:
     theta = problem.prior.from_normal(scores)
-    return posterior.log_prob(theta, problem.values[problem.used]) - problem.prior.log_prob(theta)
+    return posterior.log_prob(theta, problem.values[problem.used], points=1) - problem.prior.log_prob(theta)
 
 
 def _draws(problem: Problem, posterior: Posterior, data: Data, n: int = DRAWS) -> np.ndarray:
