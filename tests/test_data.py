@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from sbi_abm.data import BUILT_IN, read_assets, read_returns, sources, table
+from sbi_abm.data import read_assets, read_returns, sources, table
 from sbi_abm.errors import InputError
 
 DAYS = pd.bdate_range("2021-01-04", periods=120, name="Date")
@@ -349,7 +349,7 @@ def test_standard_input(monkeypatch):
 
 
 def test_built_in_data(tmp_path, monkeypatch):
-    assert {name: len(read_returns(name)) for name in BUILT_IN} == {"sp500": 5030, "nasdaq": 5030, "wti": 8320}
+    assert {name: len(read_returns(name)) for name in sources.BUILT_IN} == {"sp500": 5030, "nasdaq": 5030, "wti": 8320}
     assert read_returns("wti").name == "wti"
     monkeypatch.chdir(tmp_path)
     A.to_csv("sp500")

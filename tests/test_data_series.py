@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import sbi_abm as sa
-from sbi_abm.data import find_hole, period_of, read_returns, read_series
+from sbi_abm.data import read_returns, read_series
+from sbi_abm.data.pace import find_hole, period_of
 from sbi_abm.errors import InputError
 
 N = 400

@@ -140,6 +140,37 @@ def test_many_fits_never_close_up_a_gap_in_levels(posterior, frame):
     assert table["verdict"].tolist() == ["rejected", "consistent"] and "1980-01-01" in table["note"][0]
 
 
+@sa.step_model(observes="levels", series=("x", "twice"), scale=sa.LogUniform(0.5, 2))
+def identity(theta, state, shocks):
+    return (), (theta[0] * shocks[0], 2 * theta[0] * shocks[0])
+
+
+def test_an_identity_of_the_model_must_hold_in_the_data():
+    bank = sa.simulate(sa.Task(identity, length=200), 3000)
+    x, other = np.random.default_rng(0).normal(size=(2, 200))
+    assert sa.fit_abc(bank, {"x": x.round(2), "twice": (2 * x).round(2)}).verdict.status == "consistent"
+    fit = sa.fit_abc(bank, {"x": x, "twice": 2 * other})
+    assert fit.verdict.status != "consistent" and "slope[twice~x]" in fit.verdict.failed
+
+
+def test_moments_take_a_frames_own_inputs_even_on_a_large_level(frame):
+    response = ECONOMY.moments(frame)["var_0[gap~rate]"]
+    assert ECONOMY.moments(frame.assign(rate=-RATE["rate"]))["var_0[gap~rate]"] == pytest.approx(-response, rel=1e-3)
+    assert sa.Task(economy, inputs=RATE + 1e7).moments(frame)["var_0[gap~rate]"] == pytest.approx(response, rel=1e-3)
+
+
+@sa.step_model(state=1, burn_in=200, observes="levels", noise=sa.LogUniform(0.005, 0.05))
+def climbing(theta, state, shocks):
+    level = state[0] + 0.5 * (1e6 - state[0]) + theta[0] * shocks[0]
+    return (level,), level - state[0]
+
+
+def test_a_climb_in_the_burn_in_does_not_hide_lost_precision():
+    with pytest.warns(sa.SlowStepWarning, match="double precision"):
+        path = sa.Task(climbing, length=1000).paths({"noise": 0.01})
+    assert path.std() == pytest.approx(0.01 * np.sqrt(4 / 3), rel=0.1)
+
+
 def test_a_wrong_relation_between_series_is_not_consistent(posterior, frame):
     assert posterior.fit(frame.assign(prices=frame["prices"] + frame["gap"])).verdict.status != "consistent"
 
@@ -159,7 +190,7 @@ def test_the_command_line(run, frame):  # noqa: F811
     assert "not oldest first" in run(f"fit newest_first.csv --inputs undated.csv {line}", status=2).err
     one_series = f"fit data.csv --inputs inputs.csv --series rate=FEDFUNDS --series prices= {line}"
     assert "Unknown column 'gap'" in run(one_series, status=2).err
-    assert "corr_0" in run("facts all.csv --series gap,prices").out
+    assert "var_1[prices~gap]" in run("facts all.csv --series gap,prices").out
 
 
 @sa.model(observes="moments", moments=["x0", "x1"], a=stats.norm(0, 1), k=sa.Integer(1, 6))

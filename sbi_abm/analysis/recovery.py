@@ -28,7 +28,7 @@ def recovery_study(
 
     A network is trained once and serves every series, so its `seconds` are the total spread over them.
     """
-    task, methods = as_task(task), list(methods)
+    task, methods = as_task(task), [methods] if isinstance(methods, str) else list(methods)
     if task.inputs is not None:  # a path shorter than the inputs uses their first rows
         task = task.replace(inputs=task.inputs[: task.lengths[1]])
     truths = task.prior.from_unit(seeding.uniforms(seed, "recovery", whole_number("series", series), len(task.prior)))

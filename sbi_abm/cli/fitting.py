@@ -76,6 +76,8 @@ def fit(
 
     shared.check_free(save, force)
     shared.check_report(report, force)
+    if save and report and save.resolve() == report.resolve():
+        raise InputError("The report would replace the checkpoint. Give --save and --report different names.")
     if (save or checkpoint) and method not in KEEPABLE:
         raise InputError(f"--checkpoint and --save belong to --method {' or '.join(KEEPABLE)}, not {method}.")
     if bank and method != "abc":

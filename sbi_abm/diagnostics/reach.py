@@ -6,13 +6,13 @@ moment whose removal helps most is set aside, from among those that are unusual 
 A measure of the series' size is never set aside, since the rest would then be fitted at the wrong scale.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from sbi_abm.diagnostics.bands import KNOTS, Bands
 from sbi_abm.diagnostics.mixture import Mixture
-from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.diagnostics.verdict import Status, Verdict
 from sbi_abm.files.sealed import Arrays, under, within
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.moments.scaling import Scaling, distinct
@@ -21,6 +21,8 @@ LEVEL = 0.005  # of the joint test
 TAIL = 1e-4  # the chance of a simulated moment beyond either end of its range
 FEWEST_ROWS = 1000  # below this no rank can reach LEVEL
 RANGE_ROWS, RANK_ROWS = 12_000, 3000  # the simulations nearest in length that each step looks at
+ROUNDING = 0.04  # how far data that were rounded may be from an identity
+CONTRADICTION = 4.0  # standard deviations
 LENGTH_STEPS = 24
 UNIT_SLIPS = {
     100.0: "The values look 100 times too small: decimal returns, where percent returns are expected. "
@@ -114,6 +116,7 @@ class Reach:
         persistence: np.ndarray | None = None,
     ) -> list[Verdict]:
         """A verdict for each row of moments, on those `wanted`. For returns, `persistence` is their acf_1."""
+        redundant = wanted & ~self.informative
         wanted = wanted & self.informative
         step = self._step(length)
         features = self.scaling(values)
@@ -130,8 +133,20 @@ class Reach:
                 verdict = self._set_aside(rows[i], step, wanted, kept[i], strict)
                 if persistence is not None and (cause := self._unit_slip(values[i], length, wanted, persistence[i])):
                     verdict = Verdict("rejected", verdict.failed or self._names(wanted), verdict.p_value, cause)
+            if redundant.any() and (broken := self._contradicted(values[i], length, wanted, redundant)):
+                status: Status = "rejected" if strict or verdict.status == "rejected" else "partial"
+                verdict = replace(verdict, status=status, failed=(*verdict.failed, *broken))
             verdicts.append(verdict)
         return verdicts
+
+    def _contradicted(
+        self, values: np.ndarray, length: int, kept: np.ndarray, redundant: np.ndarray
+    ) -> tuple[str, ...]:
+        """The moments that the model fixes, alone or given the kept ones, at another value than the data's."""
+        bands = self.bands(values, length, kept)
+        expected = bands.quantiles[len(KNOTS) // 2]
+        beyond_rounding = abs(values - expected) > ROUNDING * np.maximum(abs(expected), 1)
+        return self._names(redundant & beyond_rounding & ~(abs(bands.misses(values)) < CONTRADICTION))
 
     def _step(self, length: int) -> int:
         return int(abs(self.grid - np.log(length)).argmin())

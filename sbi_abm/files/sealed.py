@@ -22,6 +22,10 @@ Arrays = dict[str, np.ndarray]
 Record = tuple[dict, Arrays]  # a header of plain values, and named arrays
 
 
+class _OtherKind(ValueError):
+    """A sound file, opened by the wrong function."""
+
+
 def seal(kind: str, header: dict, arrays: Arrays) -> bytes:
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     text = json.dumps({"kind": kind, "version": FORMAT_VERSION, **header})
@@ -36,7 +40,7 @@ def unseal(kind: str, data: bytes) -> Record:
         raise ValueError("its checksum does not match")
     header = json.loads(metadata["header"])
     if header["kind"] != kind:
-        raise ValueError(f"it holds a {header['kind']}")
+        raise _OtherKind(f"it holds a {header['kind']}")
     if header["version"] > FORMAT_VERSION:
         raise InputError(
             f"This {kind} has format version {header['version']}, newer than this release's {FORMAT_VERSION}. "
@@ -74,6 +78,8 @@ def reading(kind: str, path: PathLike) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise InputError(f"Cannot read the {kind} {os.fspath(path)!r}: {error.strerror}.") from error
+    except _OtherKind as error:
+        raise InputError(f"{os.fspath(path)!r} is not an sbi_abm {kind}: {error}.") from None
     except DAMAGE as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(

@@ -80,7 +80,7 @@ def _lost(compare: Dispatcher, trial: Trial, rows: np.ndarray) -> bool:
     except (Exception, SystemExit):  # the real run reports it, should it come to these values
         return len(rows) > 1 and any(_lost(compare, trial, row) for row in rows[:, None])
     outputs, states = (one.reshape(TRACKED, -1, LANES)[:, :, : len(rows)] for one in tracked)
-    return bool(_verdicts(outputs[:, trial.judged], states, trial.burn_in + trial.length).any())
+    return bool(_verdicts(outputs[:, trial.judged], states, trial.length).any())
 
 
 def _verdicts(outputs: np.ndarray, states: np.ndarray, periods: int) -> np.ndarray:
@@ -128,6 +128,10 @@ def _compare(
             in_single(memory, single_shocks, single_inputs, outputs, period - burn_in, 1, len(keys))
         _track(of_outputs, exact_outputs, free_outputs, guided_outputs, period)
         _track(of_states, exact[state:], free[state:], guided[state:], period)
+        if period == burn_in - 1:  # a climb from the initial state would dwarf the changes that are observed
+            for tracked in (of_outputs, of_states):
+                tracked[TOTAL_CHANGE] = 0
+                tracked[WORST_GAP] = 0
     return of_outputs, of_states
 
 

@@ -184,11 +184,11 @@ class Moments(HoldsCode):
         return pd.DataFrame(self.compute(values.transpose(0, 2, 1)), columns=self.names)
 
     def _of_frame(self, frame: pd.DataFrame) -> pd.Series:
-        """From the series as columns. The inputs are this set's, by date where both have dates, or else the frame's."""
+        """From the series as columns. The inputs are the frame's own, or else this set's, by date if both have them."""
         self.check_length(len(frame))
         for name in self.layout.series:
             check_series(frame[name], "The series" if self.layout.is_single else f"The series {name!r}")
-        if self.inputs is None or self.inputs.empty:
+        if self.inputs is None or self.inputs.empty or set(self.layout.inputs) <= set(frame):
             frame = as_frame(frame, self.layout.rows)
         elif isinstance(frame.index, pd.DatetimeIndex) and isinstance(self.inputs.index, pd.DatetimeIndex):
             if len(lacking := frame.index.difference(self.inputs.index)):
@@ -237,7 +237,9 @@ class Moments(HoldsCode):
                     f"The inputs ({', '.join(self.layout.inputs)}) have {len(self.inputs):,} rows, but the series "
                     f"have {longest:,}. Give a row of inputs for each period."
                 )
-            inputs = self.inputs.to_numpy(np.float32)[:longest].T
+            inputs = self.inputs.to_numpy(float)[:longest].T
+            if not far_from_zero(inputs[None], np.array([longest])).any():
+                inputs = inputs.astype(np.float32)
             paths = np.hstack([paths[:, :, :longest], np.broadcast_to(inputs, (len(paths), *inputs.shape))])
         if self.kinds and paths.shape[1] != len(self.layout.rows):
             raise InputError(f"Expected the series {', '.join(self.layout.series)}, but a path has {paths.shape[1]}.")

@@ -138,6 +138,8 @@ class Concluder:
                 f"The data's {names[i]} is too {'high' if miss > 0 else 'low'} for the model, by {abs(miss):.1f} "
                 f"standard deviations: {value}, where the model gives {low} to {high}."
             )
+            if np.isnan(miss):
+                text = f"The data's {names[i]} is {value}, where the model always gives {low}."
             if failed[i]:
                 described.append(Finding("missed fact", "misfit", text + self._advice(observed, i, miss > 0)))
             elif fitted[i]:
@@ -164,7 +166,8 @@ class Concluder:
             return ""
         unit, features = self._prior_rows
         values = observed[: features.shape[1]]
-        offsets = np.nan_to_num(features - self.reach.scaling(values))
+        # Choosing rows by the moment itself would make any parameter seem to move it.
+        offsets = np.delete(np.nan_to_num(features - self.reach.scaling(values)), moment, axis=1)
         near = np.argsort(np.linalg.norm(offsets, axis=1))[: max(FEWEST_NEAR_ROWS, len(unit) // 4)]
         found = lever(unit[near], features[near, moment])
         if found is None:

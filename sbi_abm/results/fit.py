@@ -130,7 +130,7 @@ class Fit:
         predicted = predictive.simulate_facts(Runner(task), draws, paths, self.seed) if paths else None
         raised = [finding for finding in self.found if finding.kind not in conclusion.KINDS]
         raised.append(reweighting.describe(self.estimate, medians(table, task.prior), effective))
-        concluder = conclusion.Concluder(task)
+        concluder = conclusion.Concluder(task, strict=self.details.get("strict", False))
         verdict, found = concluder.conclude_fit(self.verdict, self.observed, self.used, draws, predicted, raised)
         if verdict.status == "rejected":
             table = table[:0]

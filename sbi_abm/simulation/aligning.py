@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sbi_abm.data import period_of
+from sbi_abm.data.pace import period_of
 from sbi_abm.errors import InputError
 from sbi_abm.moments.series import as_frame, as_numbers, as_series, is_bare
 from sbi_abm.simulation.inputs import as_inputs
@@ -31,7 +31,8 @@ def align(task: Task, given: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
                 "inputs= (--inputs FILE), or as columns of the data."
             )
         return series, as_inputs(table, task.model)
-    inputs = _on_rows_of(series, task.inputs)
+    has_its_own = set(task.model.inputs) <= set(table) and not isinstance(table.index, pd.DatetimeIndex)
+    inputs = _on_rows_of(series, task.inputs[: len(table)] if has_its_own else task.inputs)
     for name in table.columns.intersection(inputs.columns):
         if not np.allclose(table[name], inputs[name], rtol=1e-4, atol=1e-4 * inputs[name].std()):
             raise InputError(

@@ -5,7 +5,8 @@ from typing import TypeVar
 import numpy as np
 import pandas as pd
 
-from sbi_abm.data import dates, find_hole
+from sbi_abm.data import dates
+from sbi_abm.data.pace import find_hole
 from sbi_abm.errors import InputError
 from sbi_abm.moments.series import as_dates
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sbi_abm.data import period_of
+from sbi_abm.data.pace import period_of
 from sbi_abm.errors import InputError, unknown, whole_number
 from sbi_abm.files.sealed import Arrays, Record
 from sbi_abm.moments.catalogue import define

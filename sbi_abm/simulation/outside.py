@@ -31,13 +31,22 @@ def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> A
     lengths = _as_lengths(task, lengths)
     if paths is not None:
         moments = _measure(task, paths)
-    with np.errstate(over="ignore"):
-        moments = _as_columns("moments", moments, list(task.moments.names)).astype(np.float32)
+    moments = _in_single_precision(_as_columns("moments", moments, list(task.moments.names)), task.moments.names)
     if len(moments) != len(theta) or len(lengths) not in (1, len(theta)):
         raise InputError(f"theta has {len(theta):,} rows, but the simulations or their lengths do not.")
     _check_drawn_from_prior(task, theta)
     moments[~np.isfinite(moments).all(axis=1)] = np.nan
     return {"theta": theta, "moments": moments, "lengths": np.resize(lengths, len(theta))}
+
+
+def _in_single_precision(moments: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+    """As a bank holds them."""
+    finite = moments[np.isfinite(moments).all(axis=1)]
+    for name, column in zip(names, finite.T, strict=True):
+        if len(column) and 1e-12 < np.ptp(column) / max(abs(column).max(), 1e-300) < 1e-5:
+            raise InputError(f"The moment {name!r} varies only beyond its fifth digit. Subtract its level first.")
+    with np.errstate(over="ignore"):
+        return moments.astype(np.float32)
 
 
 def _in_order_of(labels: pd.Index, moments: pd.DataFrame) -> pd.DataFrame:

@@ -47,7 +47,7 @@ def fit_many(
         raise InputError("This model gives no series. For many rows of moments, use posterior.sample.")
     if task.model.inputs and window is not None:
         raise InputError("Each window has other inputs than the network was trained on. Fit each period afresh.")
-    wanted = task.moments.mask(without) & posterior.reach.informative
+    wanted = task.moments.mask(without)
     if window is not None:
         window = whole_number("window", window)
         check_length_served(task, window, "posterior")

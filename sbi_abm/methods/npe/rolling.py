@@ -65,7 +65,8 @@ class Rolling:
         strict = self.strict or not survey.can_set_aside
         verdicts = survey.reach.judge(moments, task.lengths[0], self.wanted, strict, persistence)
 
-        used = np.array([self.wanted & task.moments.mask(verdict.set_aside) for verdict in verdicts])
+        usable = self.wanted & survey.reach.informative
+        used = np.array([usable & task.moments.mask(verdict.set_aside) for verdict in verdicts])
         lengths = np.full(len(windows), task.lengths[0])
         seed = seeding.mixed(self.seed, moments[0])
         draws = self.posterior.draw(moments, lengths, used, DRAWS, seed)
