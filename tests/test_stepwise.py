@@ -157,10 +157,10 @@ def test_a_fit_and_its_network_can_be_pickled(fit):
 
 @pytest.mark.parametrize(("wild", "answers"), [(2, True), (30, False)])
 def test_steps_that_the_network_cannot_read_are_reported(fit, wild, answers):
-    series = SERIES.copy()
+    series = SERIES[:90].copy()  # at a new length, so few paths give no verdict that would stop the fit first
     series[-wild:] += 500
     other = fit.learnt.fit(series, without=["variance"], budget=500)
-    assert any(f"{wild} of the 100 periods, the first at position {100 - wild}" in note for note in other.notes)
+    assert any(f"{wild} of the 90 periods, the first at position {90 - wild}" in note for note in other.notes)
     assert other.draws.empty != answers
 
 
