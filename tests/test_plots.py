@@ -17,6 +17,7 @@ from sbi_abm.analysis.ranking import Ranking
 from sbi_abm.analysis.surface import LossSurface
 from sbi_abm.diagnostics import calibration
 from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.simulation.observed import observe
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # a collapsed layout, a dropped label
 AWKWARD = (r"$\bad{$", "_hidden", "<b>%_&")
@@ -35,7 +36,7 @@ def made_fit(prior=None, draws=None, name="asset"):
         draws = task.prior.from_normal(0.3 * rng.standard_normal((4000, len(task.prior))))
     draws = pd.DataFrame(draws, columns=list(task.prior))
     series = pd.Series(rng.standard_normal(200), pd.bdate_range("2020", periods=200), name=name)
-    observed = sa.Observed(task.moments(series), 200, series)
+    _, observed = observe(task, series)
     history = pd.DataFrame({"simulations": [10, 20, 30], "distance": [9.0, 3.0, 2.0]})
     fields = (Verdict("consistent"), draws.median(), draws, task.moments.names, 0, 2000, 1.0)
     return sa.Fit(task, "msm", observed, *fields, tables={"history": history})
@@ -142,7 +143,7 @@ def test_a_figure_of_a_partial_fit_says_so(name):
     for verdict, expected in ((fit.verdict, False), (PARTIAL, True)):
         subject = replace(fit, verdict=verdict)
         said = words(getattr(sa.plots, name)(made_surface(subject) if name == "loss_surface" else subject))
-        assert ("Partial fit" in said and "Set aside: kurtosis" in said) == expected
+        assert ("Partial fit" in said and "Out of reach: kurtosis" in said) == expected
 
 
 @pytest.mark.parametrize("name", ["posterior", "facts", "paths"])
@@ -182,7 +183,7 @@ def test_a_fact_lies_outside_its_band_exactly_when_the_table_says_so():
 def test_paths_show_the_data_first_and_do_without_it():
     fit = made_fit()
     assert np.array_equal(sa.plots.paths(fit)[0].lines[0].get_ydata(), fit.observed.series)
-    assert len(sa.plots.paths(replace(fit, observed=sa.Observed(fit.observed.moments, 200)), n=2)) == 2
+    assert len(sa.plots.paths(replace(fit, observed=replace(fit.observed, frame=None)), n=2)) == 2
 
 
 def test_convergence_needs_a_history():

@@ -115,7 +115,7 @@ def test_partial_and_unchecked_fits_say_so_and_the_gravest_verdict_colours_a_com
 def test_published_moments_of_a_level_series_stand_in_for_it(page):
     walk = sa.model(observes="levels", a=sa.Uniform(0.1, 3))(made_fit().task.model.function)
     text = page(sa.fit_abc(walk, sa.Observed({"variance": 1.25}, 100), budget=300, threads=1))
-    assert "variance = 1.25" in text and "SHA-256" not in text and len(images(text)) == 3
+    assert "variance = 1.25" in text and "SHA-256" not in text and len(images(text)) == 4
 
 
 def test_a_fit_whose_model_is_absent_keeps_what_needs_no_simulation(page):

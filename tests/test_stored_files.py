@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import sbi_abm as sa
 from sbi_abm.files import sealed
+from tests.economy import RATE
 
 SAMPLES = Path(__file__).parent / "formats"  # never rewritten: later releases must open these very files
 OPEN = {"v1.safetensors": sa.load, "v1.bank": sa.Bank.load, "v1.fit": sa.Fit.load}
@@ -33,8 +34,22 @@ def test_the_samples_of_format_1_open_whole():
     assert fit.estimate.to_dict() == pytest.approx(expected["estimate"])
 
 
-def test_the_sample_of_a_stepwise_network_opens_with_its_stored_densities():
-    assert list(sa.load_stepwise(SAMPLES / "v1.stepwise").task.prior) == ["sigma"]
+def test_the_samples_of_format_2_open_whole_with_their_series_and_inputs():
+    expected = json.loads((SAMPLES / "v2.json").read_text())
+    bank = sa.Bank.load(SAMPLES / "v2.bank")
+    posterior = sa.load(SAMPLES / "v2.safetensors")
+    fit = sa.Fit.load(SAMPLES / "v2.fit")
+    assert {name: array.sum(dtype=float) for name, array in bank.arrays().items()} == pytest.approx(expected["bank"])
+    assert posterior.log_prob(bank.theta, bank.moments)[:5] == pytest.approx(expected["log_prob"], abs=1e-3)
+    assert fit.estimate.to_dict() == pytest.approx(expected["estimate"])
+    assert list(fit.observed.frame) == ["gap", "prices"]
+    for stored in (bank, posterior, fit):
+        np.testing.assert_array_equal(stored.task.inputs, RATE)
+
+
+@pytest.mark.parametrize(("name", "free"), [("v1.stepwise", ["sigma"]), ("v2.stepwise", ["own", "policy", "link"])])
+def test_the_sample_of_a_stepwise_network_opens_with_its_stored_densities(name, free):
+    assert list(sa.load_stepwise(SAMPLES / name).task.prior) == free
 
 
 def test_the_random_stream_is_the_one_that_stored_banks_name():
