@@ -1,6 +1,6 @@
-"""Sequential and stepwise fits of Brock-Hommes, against its exact posterior, on the series of Dyer et al. (2022).
+"""Stepwise fits of Brock-Hommes, against its exact posterior, on the series of Dyer et al. (2022).
 
-python -m benchmarks.brock_hommes [stepwise | sequential | small]
+python -m benchmarks.brock_hommes
 
 The exact likelihood appears here only to score the fits.
 """
@@ -9,7 +9,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,9 +23,7 @@ from sbi_abm.methods.tempering import temper
 from sbi_abm.models.brock_hommes import G4, SIGMA, R
 
 NAMES = ("g2", "b2", "g3", "b3")
-SEEDS, DRAWS, LENGTH = range(5), 1000, 97
-FRESH = {"stepwise": 2, "sequential": 3}  # series
-STEPWISE_SEEDS = range(2)
+SEEDS, DRAWS, LENGTH = range(2), 1000, 97
 
 
 def published_task(beta: float, lows: tuple) -> sa.Task:
@@ -65,14 +62,7 @@ def wasserstein(draws: np.ndarray, exact: np.ndarray) -> float:
     return float(cost[linear_sum_assignment(cost)].mean())
 
 
-def kept(fit: sa.Fit, theta: np.ndarray) -> np.ndarray:
-    """Whether each row lies in a sequential fit's last region, and so in every one."""
-    cuts = fit.tables["region"]
-    places = fit.task.prior.to_unit(theta) @ cuts[list(NAMES)].to_numpy().T
-    return ((cuts["at least"].to_numpy() <= places) & (places <= cuts["at most"].to_numpy())).all(axis=1)
-
-
-def score(method: Callable[..., sa.Fit], exact: np.ndarray, truth: np.ndarray, *arguments, **options) -> dict:
+def score(method: Callable[..., sa.Fit], exact: np.ndarray, *arguments, **options) -> dict:
     """A fit that gives no draws is infinitely far."""
     started = time.process_time()
     fit = method(*arguments, **options)
@@ -80,8 +70,6 @@ def score(method: Callable[..., sa.Fit], exact: np.ndarray, truth: np.ndarray, *
     row = {"distance": wasserstein(draws, exact) if len(draws) else np.inf, "cpu_seconds": seconds}
     row |= {f"sd_ratio_{name}": ratio for name, ratio in (fit.draws.std() / exact.std(axis=0)).items()}
     row |= {"simulations": fit.simulations, "verdict": fit.verdict.status}
-    if "region" in fit.tables:
-        row |= {"truth_kept": kept(fit, truth[None]).item(), "exact_draws_kept": kept(fit, exact).mean()}
     print(row, file=sys.stderr, flush=True)
     return row | {"fit": fit}
 
@@ -91,38 +79,21 @@ def summarise(rows: list[dict]) -> dict:
     return {"median": table.median(numeric_only=True).to_dict(), "runs": table.to_dict("list")}
 
 
-def run(name: str) -> dict:
-    """Several seeds on each published series, then fresh series at the same truth, with 10,000 simulations a fit."""
-    figures, method = {}, getattr(sa, f"fit_{name}")
+def run() -> dict:
+    """Each seed on the published series, then its network on a fresh series at the same truth."""
+    figures = {}
+    options = {"budget": 10_000, "threads": 1}
     for number, task in TASKS.items():
-        (series, exact), truth, options = published(number), TRUTHS[number], {"budget": 10_000, "threads": 1}
-        numbers = STEPWISE_SEEDS if name == "stepwise" else SEEDS
-        seeds = [score(method, exact, truth, task, series, seed=seed, **options) for seed in numbers]
-        fresh = []
-        for seed, path in enumerate(task.paths(truth, FRESH[name], seed=100)):
-            # A stepwise network is kept from the published series, and a sequential fit starts again.
-            refit = seeds[seed]["fit"].learnt.fit if name == "stepwise" else partial(method, task)
-            fresh.append(score(refit, exact_draws(task, path), truth, path, seed=seed, **options))
+        series, exact = published(number)
+        seeds = [score(sa.fit_stepwise, exact, task, series, seed=seed, **options) for seed in SEEDS]
+        fresh = [
+            score(seeds[seed]["fit"].learnt.fit, exact_draws(task, path), path, seed=seed, **options)
+            for seed, path in enumerate(task.paths(TRUTHS[number], len(SEEDS), seed=100))
+        ]
         floor = wasserstein(exact_draws(task, series), exact)
         figures[f"set {number}"] = {"published": summarise(seeds), "fresh": summarise(fresh), "exact_again": floor}
     return figures
 
 
-def small() -> dict:
-    """With 5,000 simulations: truncated rounds beside plain NPE on the same moments."""
-
-    def plain(task: sa.Task, series: np.ndarray, budget: int, seed: int, threads: int) -> sa.Fit:
-        return sa.train(sa.simulate(task, budget, seed, threads), seed).fit(series, seed=seed)
-
-    figures = {}
-    for number, task in TASKS.items():
-        (series, exact), truth = published(number), TRUTHS[number]
-        for name, method in {"npe": plain, "sequential": sa.fit_sequential}.items():
-            rows = [score(method, exact, truth, task, series, budget=5000, seed=seed, threads=1) for seed in SEEDS]
-            figures[f"set {number}, {name}"] = summarise(rows)
-    return figures
-
-
 if __name__ == "__main__":
-    for mode in sys.argv[1:] or ("stepwise", "sequential", "small"):
-        record(f"brock_hommes_{mode}", small() if mode == "small" else run(mode))
+    record("brock_hommes_stepwise", run())
