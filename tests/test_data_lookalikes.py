@@ -191,7 +191,7 @@ def test_index_of_years():
 
 
 def test_large_steps_are_not_dates():
-    assert right(pd.DataFrame({"time": 100_100 + STEPS, "Close": P})).index[0] == 0
+    assert right(pd.DataFrame({"time": 100_100 + STEPS, "Close": P})).index[0] == 100_101
     with pytest.raises(InputError, match="neither dates nor steps"):
         read_returns(pd.DataFrame({"Date": np.random.default_rng(0).permutation(STEPS) + 737_000, "Close": P}))
 
