@@ -83,7 +83,7 @@ def test_columns_are_matched_by_name_and_inputs_by_date():
         ("mean", FRAME[["gap"]], "no column 'prices', only gap"),
         ("mean", FRAME["gap"], "a column for each of gap, prices"),
         ("mean", FRAME.assign(prices=1.0), "'prices' is constant"),
-        ("mean", FRAME.shift(1, freq="QS"), "inputs have no row for 2065"),
+        ("mean", FRAME[["gap", "prices"]].shift(1, freq="QS"), "inputs have no row for 2065"),
         ("mean", np.random.default_rng(0).normal(size=(301, 2)), "have 300 rows, but the series have 301"),
         ("mean[gaps]", FRAME, "Did you mean 'gap'"),
         ("corr_1[gap~rat]", FRAME, "Did you mean 'rate'"),
