@@ -1,6 +1,6 @@
 """What the set `rich` keeps of the reference task's information, what it costs, and how its verdicts behave.
 
-python -m benchmarks.rich [gain | unmasked | speed | verdicts]
+python -m benchmarks.rich [gain | speed | verdicts]
 """
 
 import sys
@@ -17,12 +17,12 @@ RICH = TASK.replace(moments="rich")
 ROWS = 1_000_000
 
 
-def gain(masking: bool = True) -> dict:
+def gain() -> dict:
     """A default network on a million rows, scored on fresh simulations."""
     started = time.process_time()
     bank = sa.simulate(RICH, ROWS, seed=0, threads=1)
     simulated = time.process_time()
-    posterior = sa.train(bank, seed=0, masking=masking)
+    posterior = sa.train(bank, seed=0)
     trained = time.process_time()
     fresh = sa.simulate(RICH, 20_000, seed=1, threads=1)
     nats, error = information_gain(posterior.log_prob(fresh.theta, fresh.moments), RICH.prior.log_prob(fresh.theta))
@@ -64,6 +64,6 @@ def verdicts() -> dict:
 
 
 if __name__ == "__main__":
-    modes = {"gain": gain, "unmasked": lambda: gain(masking=False), "speed": speed, "verdicts": verdicts}
+    modes = {"gain": gain, "speed": speed, "verdicts": verdicts}
     for mode in sys.argv[1:] or modes:
         record(f"rich_{mode}", modes[mode]())
