@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.peers.exchange import version
 from benchmarks.reference import TASK, record
-from sbi_abm.simulation import seeding
+from sbi_abm.kernels import seeding
 
 
 @dataclass

@@ -14,7 +14,7 @@ import pandas as pd
 
 import sbi_abm as sa
 from benchmarks.reference import TASK, record
-from sbi_abm.simulation import seeding
+from sbi_abm.kernels import seeding
 
 FRANKE_WESTERHOFF = sa.Task("franke_westerhoff", length=5000)
 GARCH = sa.Task("garch", length=5000)

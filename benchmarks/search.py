@@ -13,9 +13,9 @@ import sbi_abm as sa
 from benchmarks.contest import Contest, series
 from benchmarks.peers.exchange import ask
 from benchmarks.reference import TASK
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.distance import evaluate, inverse
 from sbi_abm.moments.covariance import covariance
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
 
 SERIES = 12

@@ -4,9 +4,9 @@ import pytest
 from scipy import signal
 
 import sbi_abm as sa
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.distance import evaluate
 from sbi_abm.methods.msm import errors
-from sbi_abm.simulation import seeding
 from tests.toys import AR1, NORMAL, exact_normal, normal_series
 
 

@@ -6,6 +6,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import sbi_abm as sa
+from sbi_abm.models.priors import Prior
 from sbi_abm.networks.next_step.learnt import NextStep
 from sbi_abm.networks.next_step.past import Past
 
@@ -13,14 +15,14 @@ LEVELS = (False, True, True)
 RNG = np.random.default_rng(0)
 PATH = RNG.standard_normal((3, 600))
 INPUTS = RNG.standard_normal((1, 600))
-PAST = Past.fit(PATH, LEVELS, INPUTS)
+PAST = Past.fit(PATH[None], LEVELS, INPUTS)
 THETA = RNG.standard_normal((19, 2)).astype(np.float32)
 
 
 @pytest.fixture(scope="module")
 def next_step():
     """With every weight at work, as after training."""
-    made = NextStep.untrained(PAST, parameters=2)
+    made = NextStep.untrained(Prior(dict.fromkeys("ab", sa.TruncatedNormal(0, 1))), PAST)
     generator = torch.Generator().manual_seed(0)
     for weight in made.network.parameters():
         weight.data += 0.05 * torch.randn(weight.shape, generator=generator)
@@ -72,13 +74,13 @@ def test_each_series_density_integrates_to_one(next_step, series):
 def test_the_residuals_are_those_of_a_regression():
     path = PATH[:2].copy()
     path[1] = 3 * path[0] + 2 * INPUTS[0] + 0.2 * PATH[2]
-    residuals = Past.fit(path, (True, True), INPUTS)(path[None], INPUTS)[0, 1:, -6]
+    residuals = Past.fit(path[None], (True, True), INPUTS)(path[None], INPUTS)[0, 1:, -6]
     assert np.corrcoef(residuals, PATH[2, 1:])[0, 1] > 0.9
 
 
 def test_chosen_steps_are_rows_of_the_whole():
     paths = np.stack([PATH, PATH[::-1]])
-    steps = np.array([[70, 0], [3, 599]])
+    steps = np.array([[0, 70], [3, 599]])
     expected = np.take_along_axis(PAST(paths, INPUTS), steps[..., None], axis=1)
     np.testing.assert_allclose(PAST(paths, INPUTS, steps), expected, atol=1e-6)
 
@@ -94,4 +96,4 @@ def test_steps_after_an_explosion_are_marked_and_harmless(series):
 
 def test_a_rare_event_among_the_inputs_is_no_explosion():
     event = (np.arange(600) == 300)[None].astype(float)
-    assert Past.fit(PATH, LEVELS, event)(PATH[None], event)[..., -1].all()
+    assert Past.fit(PATH[None], LEVELS, event)(PATH[None], event)[..., -1].all()

@@ -9,11 +9,11 @@ import pandas as pd
 from sbi_abm.diagnostics import calibration
 from sbi_abm.diagnostics.identifiability import shifts
 from sbi_abm.errors import InputError, whole_number
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.abc import fit_abc
 from sbi_abm.methods.simulator import usual_budget
 from sbi_abm.models.priors import Prior
 from sbi_abm.results import tables
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank, draw_bank
 from sbi_abm.simulation.runner import Runner
 

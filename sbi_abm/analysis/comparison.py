@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.distance import evaluate, inverse
 from sbi_abm.moments.covariance import covariance
 from sbi_abm.results.findings import SEPARATOR
 from sbi_abm.results.fit import Fit
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
 
 Fits = Iterable[Fit] | Mapping[str, Fit]

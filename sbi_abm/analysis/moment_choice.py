@@ -10,9 +10,9 @@ from sbi_abm.analysis.checking import fresh_bank
 from sbi_abm.diagnostics.calibration import contraction, information_gain
 from sbi_abm.diagnostics.identifiability import shifts
 from sbi_abm.errors import InputError
+from sbi_abm.kernels import seeding
 from sbi_abm.results import reweighting, tables
 from sbi_abm.results.fit import Fit
-from sbi_abm.simulation import seeding
 
 if TYPE_CHECKING:
     from sbi_abm.methods.npe.posterior import Posterior

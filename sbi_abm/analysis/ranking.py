@@ -17,6 +17,7 @@ import pandas as pd
 from sbi_abm.diagnostics.reach import FEWEST_ROWS
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.errors import InputError, whole_number
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.run import judge, wanted_moments
 from sbi_abm.methods.simulator import usual_budget
 from sbi_abm.methods.survey import Survey
@@ -25,7 +26,6 @@ from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.moments.scaling import Scaling
 from sbi_abm.progress import progress
 from sbi_abm.results import tables
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import draw_bank
 from sbi_abm.simulation.observed import Data, observe
 from sbi_abm.simulation.runner import Runner

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError, whole_number
+from sbi_abm.kernels import seeding
 from sbi_abm.methods import choice
 from sbi_abm.models.model import Model
 from sbi_abm.progress import progress
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task, as_task
 

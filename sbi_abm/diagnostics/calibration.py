@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import kolmogorov
 
+from sbi_abm.kernels import seeding
 from sbi_abm.models.priors import Prior
-from sbi_abm.simulation import seeding
 
 SIGNIFICANCE = 0.001  # of a whole table
 TOLERATED_GAP = 0.04  # in the distribution of ranks; enough series would show any network to be imperfect

@@ -10,8 +10,8 @@ from functools import lru_cache
 import numpy as np
 
 from sbi_abm.diagnostics.modes import split_modes
+from sbi_abm.kernels import seeding
 from sbi_abm.models.priors import Integer, LogUniform, Marginal, Prior, Share
-from sbi_abm.simulation import seeding
 
 PINNED = 0.7  # shares of the prior that are ruled out
 NARROWED = 0.25

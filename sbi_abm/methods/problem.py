@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.simulator import Simulator
 from sbi_abm.methods.survey import Explorer, Survey
 from sbi_abm.models.priors import Prior
 from sbi_abm.results import predictive
 from sbi_abm.results.findings import Finding
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.task import Task
 

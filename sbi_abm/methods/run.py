@@ -9,6 +9,7 @@ import pandas as pd
 
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.errors import InputError, unknown, whole_number
+from sbi_abm.kernels import seeding
 from sbi_abm.methods import influence
 from sbi_abm.methods.problem import Answer, Method, Options, Problem
 from sbi_abm.methods.simulator import Simulator
@@ -16,7 +17,6 @@ from sbi_abm.methods.survey import Survey
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.results.conclusion import Concluder
 from sbi_abm.results.fit import Fit, medians
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.observed import Data, observe
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from sbi_abm.kernels import seeding
 from sbi_abm.models.step import StepModel
 from sbi_abm.results import predictive
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank, draw_bank
 from sbi_abm.simulation.fingerprint import PROBE_PATHS, take_fingerprint
 from sbi_abm.simulation.runner import Runner

@@ -8,11 +8,11 @@ import numpy as np
 
 from sbi_abm.diagnostics.divergence import describe_failures
 from sbi_abm.diagnostics.reach import FEWEST_ROWS, Reach
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.simulator import Simulator
 from sbi_abm.models.step import StepModel
 from sbi_abm.moments.scaling import refuse_useless
 from sbi_abm.results.findings import Finding
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.fingerprint import check_noisy
 

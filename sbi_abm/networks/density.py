@@ -14,12 +14,12 @@ from torch import Tensor
 
 from sbi_abm.errors import unknown, whole_number
 from sbi_abm.files.sealed import Arrays, Record, under, within
+from sbi_abm.kernels import seeding
+from sbi_abm.memory import require_memory
 from sbi_abm.networks.isolation import find_device, seeded
 from sbi_abm.networks.network import Architecture, weights_of
 from sbi_abm.networks.optimise import Estimator, Examples, History
 from sbi_abm.networks.selection import Training, select
-from sbi_abm.simulation import seeding
-from sbi_abm.simulation.workers import require_memory
 
 BATCH = 8192  # draws in one pass through the network: few enough to stay in cache
 ROWS_AT_ONCE = 1024  # likewise for log densities, which pass through the embedding too

@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sbi_abm.kernels import seeding
 from sbi_abm.networks.isolation import seeded
 from sbi_abm.networks.network import NARROWEST, Architecture
 from sbi_abm.networks.optimise import Estimator, Examples, History, optimise, usual_epochs
-from sbi_abm.simulation import seeding
 
 RIVALS = ((0.5, 10), (1, 5), (1, 1))  # the width and the weight decay of each, as multiples of the first network's
 OVERFIT = 0.3  # nats by which the held-out loss exceeds the training loss

@@ -13,12 +13,12 @@ from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.errors import InputError, check_level
 from sbi_abm.files import sealed
 from sbi_abm.files.writing import PathLike
+from sbi_abm.kernels import seeding
 from sbi_abm.models.model import Model
 from sbi_abm.models.priors import Marginal, Prior
 from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.results import conclusion, identification, predictive, reweighting, tables
 from sbi_abm.results.findings import SEPARATOR, Finding, stored_findings
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task

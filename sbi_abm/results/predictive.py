@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.diagnostics.bands import Bands
+from sbi_abm.kernels import seeding
 from sbi_abm.moments.pipeline import Moments
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task

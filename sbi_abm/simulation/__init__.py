@@ -1,1 +1,1 @@
-"""Tasks and banks: the only home of seeding, threads, processes and Dask."""
+"""Tasks and banks: the only home of threads, processes and Dask."""

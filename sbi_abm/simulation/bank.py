@@ -14,10 +14,11 @@ from sbi_abm.errors import InputError, whole_number
 from sbi_abm.files import bank_file
 from sbi_abm.files.sealed import Arrays
 from sbi_abm.files.writing import PathLike
+from sbi_abm.kernels import seeding
 from sbi_abm.models.model import Model
 from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.progress import progress
-from sbi_abm.simulation import outside, seeding
+from sbi_abm.simulation import outside
 from sbi_abm.simulation.fingerprint import (
     STORED_ROWS,
     check_fingerprint,

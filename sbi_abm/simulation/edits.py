@@ -12,9 +12,9 @@ import warnings
 
 import numpy as np
 
+from sbi_abm.kernels import seeding
 from sbi_abm.kernels.random import scramble
 from sbi_abm.models.priors import Prior
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
 
 FALSE_ALARMS = 1e-3  # of the first sign, were every path different

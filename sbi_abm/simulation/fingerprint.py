@@ -13,8 +13,9 @@ import numpy as np
 
 from sbi_abm.errors import InputError
 from sbi_abm.files.sealed import Arrays
+from sbi_abm.kernels import seeding
 from sbi_abm.kernels.digest import digest, mentions
-from sbi_abm.simulation import edits, seeding
+from sbi_abm.simulation import edits
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 

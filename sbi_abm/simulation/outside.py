@@ -8,9 +8,9 @@ import pandas as pd
 
 from sbi_abm.errors import InputError
 from sbi_abm.files.sealed import Arrays
+from sbi_abm.kernels import seeding
 from sbi_abm.moments.pipeline import as_table
 from sbi_abm.moments.series import as_numbers
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.task import Task
 
 PATHS_AT_ONCE = 64

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError, whole_number
+from sbi_abm.kernels import seeding
 from sbi_abm.models.model import Request
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.moments.precision import far_from_zero
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.job import SAMPLE_ROWS, Job, Rows
 from sbi_abm.simulation.task import Task
 from sbi_abm.simulation.workers import Workers

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError, unknown, whole_number
+from sbi_abm.kernels import seeding
 from sbi_abm.models.model import Model, Request
 from sbi_abm.models.outputs import as_names
 from sbi_abm.models.packing import HoldsCode
@@ -16,7 +17,7 @@ from sbi_abm.models.priors import Prior, Share
 from sbi_abm.models.registry import find_model
 from sbi_abm.moments.pipeline import Moments, MomentsLike, as_table
 from sbi_abm.moments.series import as_numbers
-from sbi_abm.simulation import absent, seeding, task_record
+from sbi_abm.simulation import absent, task_record
 from sbi_abm.simulation.inputs import InputsLike, as_inputs
 from sbi_abm.simulation.job import Job, Rows, sample_of
 from sbi_abm.simulation.workers import Workers

@@ -14,6 +14,7 @@ import psutil
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.kernels.lanes import LANES
+from sbi_abm.memory import require_memory
 from sbi_abm.models.packing import unpack
 from sbi_abm.models.step import StepModel
 from sbi_abm.moments.pipeline import Moments
@@ -118,13 +119,6 @@ class Workers:
 
     def _map(self, packed: bytes, pieces: list[Rows]) -> Iterator[np.ndarray]:
         return _on_dask(self.client, packed, pieces) if self.client else _in_processes(self.threads, packed, pieces)
-
-
-def require_memory(needed: int, what: str) -> None:
-    if needed > 1e8 and needed > (free := psutil.virtual_memory().available):
-        raise InputError(
-            f"{what} need {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. Ask for less."
-        )
 
 
 def _is_isolated(job: Job) -> bool:

@@ -11,13 +11,13 @@ import pandas as pd
 from sbi_abm.diagnostics import identifiability
 from sbi_abm.diagnostics.bands import Bands
 from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.kernels import seeding
 from sbi_abm.methods import influence
 from sbi_abm.methods.npe.sampler import Sampler
 from sbi_abm.methods.run import persistence_of_returns
 from sbi_abm.results import predictive
 from sbi_abm.results.conclusion import Concluder
 from sbi_abm.results.findings import Finding
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.runner import Runner
 
 DRAWS = 1000

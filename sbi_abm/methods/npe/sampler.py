@@ -15,15 +15,15 @@ from scipy.special import logsumexp
 
 from sbi_abm.diagnostics.reach import Reach
 from sbi_abm.errors import InputError, whole_number
+from sbi_abm.kernels import seeding
+from sbi_abm.memory import require_memory
 from sbi_abm.methods.survey import Survey
 from sbi_abm.moments.pipeline import as_table
 from sbi_abm.networks.density import Density
 from sbi_abm.results.findings import Finding
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.observed import check_length_served
 from sbi_abm.simulation.task import Task
-from sbi_abm.simulation.workers import require_memory
 
 LARGEST_FEATURE = 10.0
 EXAMPLES = 1000  # rows that stand in for the bank, which a checkpoint does not hold

@@ -7,6 +7,7 @@ import numpy as np
 
 from sbi_abm.diagnostics.calibration import calibration_table, information_gain
 from sbi_abm.errors import InputError
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.sampler import encode
 from sbi_abm.methods.survey import Survey, in_random_order
@@ -14,7 +15,6 @@ from sbi_abm.models.priors import Integer, Uniform
 from sbi_abm.networks.density import train_density
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.tables import plain
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
 
 FEWEST_ROWS = 100

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import whole_number
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.training import train
 from sbi_abm.methods.problem import DRAWS, Answer, Method, Options, Problem
@@ -22,7 +23,6 @@ from sbi_abm.methods.survey import Survey, explore
 from sbi_abm.methods.tempering import temper
 from sbi_abm.models.model import Model
 from sbi_abm.results.fit import Fit
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.task import Task, as_task

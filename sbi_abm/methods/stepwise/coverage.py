@@ -16,9 +16,10 @@ from scipy.stats import chi2
 from sbi_abm.diagnostics.calibration import coverage, fault, ranks
 from sbi_abm.methods.problem import Problem
 from sbi_abm.methods.simulator import Simulator
-from sbi_abm.methods.stepwise.likelihood import Likelihood, exploded
+from sbi_abm.methods.stepwise.likelihood import Likelihood
 from sbi_abm.methods.stepwise.rounds import inputs_of
 from sbi_abm.methods.stepwise.sampling import Normal, flattened, sample_quickly
+from sbi_abm.networks.next_step.learnt import exploded
 from sbi_abm.progress import progress
 
 SERIES = 250

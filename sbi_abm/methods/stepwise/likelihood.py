@@ -13,12 +13,6 @@ from sbi_abm.models.priors import Prior
 from sbi_abm.networks.next_step.learnt import NextStep
 
 NEIGHBOURS = 12  # simulations that tell whether paths fail around any one theta
-MOST_WILD = 0.1  # a path with a larger share of exploded steps has failed
-
-
-def exploded(rows: np.ndarray) -> np.ndarray:
-    """For each path of `rows` (..., steps, columns)."""
-    return rows[..., -1].mean(axis=-1) < 1 - MOST_WILD
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,31 +20,19 @@ class Likelihood:
     """The chance that a path survives, times the density of each of its steps given that it does.
 
     Attributes:
-        prior: Of the free parameters.
         next_step: The network.
-        unbounded: For each parameter, whether the network takes its score in place of its quantile.
         surveyed: Where paths were simulated, as the prior's quantiles.
         failed: Whether each of them did.
     """
 
-    prior: Prior
     next_step: NextStep
-    unbounded: np.ndarray
     surveyed: np.ndarray
     failed: np.ndarray
 
     def given(self, rows: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """The log likelihood of one series' `rows`, as a function of rows of scores."""
         of_steps = self.next_step.log_likelihood(rows)
-        return lambda scores: of_steps(self.encode(scores)) + self.log_survival(scores)
-
-    def encode(self, scores: np.ndarray) -> np.ndarray:
-        """Theta for the network: with mean zero and variance one, and linear in it under a uniform or normal prior."""
-        unit = ndtr(scores)
-        for column, marginal in enumerate(self.prior.values()):
-            if marginal.discrete:  # every score in an integer's cell is the same theta
-                unit[:, column] = marginal.to_unit(marginal.from_unit(unit[:, column]))
-        return np.where(self.unbounded, scores, (unit - 0.5) * np.sqrt(12)).astype(np.float32)
+        return lambda scores: of_steps(scores) + self.log_survival(scores)
 
     def log_survival(self, scores: np.ndarray) -> np.ndarray:
         """Where every path fails the network has learnt nothing, and might say anything."""
@@ -68,18 +50,16 @@ class Likelihood:
         """Log likelihoods of made-up series, by which a loaded network shows that it still computes the same."""
         past = self.next_step.past
         waves = [
-            scale.start * scale.levels + scale.size * np.sin(np.arange(20) + phase)
+            (scale.start or 0) * scale.levels + scale.size * np.sin(np.arange(20) + phase)
             for phase, scale in enumerate(past.series + past.inputs)
         ]
         path, inputs = np.split(np.array(waves), [len(past.series)])
-        return self.next_step.log_likelihood(past(path[None], inputs)[0])(self.encode(ndtri(self.surveyed[:8])))
+        return self.next_step.log_likelihood(past(path[None], inputs)[0])(ndtri(self.surveyed[:8]))
 
     def to_record(self) -> tuple[dict, Arrays]:
         header, arrays = self.next_step.to_record()
-        return header, arrays | {"unbounded": self.unbounded, "surveyed": self.surveyed, "failed": self.failed}
+        return header, arrays | {"surveyed": self.surveyed, "failed": self.failed}
 
     @classmethod
     def from_record(cls, prior: Prior, header: dict, arrays: Arrays) -> "Likelihood":
-        next_step = NextStep.from_record(header, arrays, len(prior))
-        unbounded = arrays.get("unbounded", np.zeros(len(prior), bool))  # format 1 took only quantiles
-        return cls(prior, next_step, unbounded, arrays["surveyed"], arrays["failed"])
+        return cls(NextStep.from_record(prior, header, arrays), arrays["surveyed"], arrays["failed"])

@@ -20,20 +20,21 @@ from sbi_abm.errors import InputError, whole_number
 from sbi_abm.files import sealed
 from sbi_abm.files.sealed import under, within
 from sbi_abm.files.writing import PathLike
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.problem import Answer, Method, Options, Problem
 from sbi_abm.methods.run import run
 from sbi_abm.methods.simulator import Simulator, usual_budget
 from sbi_abm.methods.stepwise import coverage
-from sbi_abm.methods.stepwise.likelihood import Likelihood, exploded
+from sbi_abm.methods.stepwise.likelihood import Likelihood
 from sbi_abm.methods.stepwise.rounds import Simulated, inputs_of, learn, simulate
 from sbi_abm.methods.stepwise.sampling import Normal, flattened, sample, sample_again
 from sbi_abm.methods.survey import Survey, explore, noise_probe
 from sbi_abm.models.model import Model
 from sbi_abm.moments.pipeline import MomentsLike
+from sbi_abm.networks.next_step.learnt import exploded
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.fit import Fit
 from sbi_abm.results.tables import cell
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.fingerprint import check_fingerprint, take_fingerprint
 from sbi_abm.simulation.observed import Data

@@ -10,15 +10,15 @@ import numpy as np
 from scipy.special import ndtr
 
 from sbi_abm.errors import InputError
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.problem import Problem
 from sbi_abm.methods.simulator import Simulator
-from sbi_abm.methods.stepwise.likelihood import Likelihood, exploded
+from sbi_abm.methods.stepwise.likelihood import Likelihood
 from sbi_abm.methods.stepwise.sampling import Normal, sample
-from sbi_abm.networks.next_step.learnt import GROUP, Groups, NextStep
+from sbi_abm.networks.next_step.learnt import Groups, NextStep, exploded, spaced_steps
 from sbi_abm.networks.next_step.past import Past
 from sbi_abm.networks.optimise import History
 from sbi_abm.progress import progress
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.task import Task
 
 VALUES_AT_ONCE = 500_000
@@ -64,11 +64,10 @@ def learn(
     prior = problem.prior
     inputs = inputs_of(problem.task)
     (path,) = problem.data.paths
-    past = Past.fit(path, [kind == "levels" for kind in problem.task.kinds.values()], inputs)
+    past = Past.fit(path[None], [kind == "levels" for kind in problem.task.kinds.values()], inputs)
     observed = past(path[None], inputs)[0]
-    next_step = NextStep.untrained(past, len(prior), seeding.integer(problem.seed, "stepwise network"))
-    unbounded = np.isinf(prior.low) | np.isinf(prior.high)
-    likelihood = Likelihood(prior, next_step, unbounded, np.empty((0, len(prior))), np.empty(0, bool))
+    next_step = NextStep.untrained(prior, past, seeding.integer(problem.seed, "stepwise network"))
+    likelihood = Likelihood(next_step, np.empty((0, len(prior))), np.empty(0, bool))
 
     second = int(SECOND_ROUND * more)
     counts = (len(problem.survey.bank), second, more - second)
@@ -94,18 +93,16 @@ def _absorb(
     likelihood: Likelihood, pieces: Iterable[Simulated], inputs: np.ndarray, steps: float, rng: np.random.Generator
 ) -> tuple[Likelihood, list[Groups]]:
     """The likelihood once it knows which of these paths failed, and examples from so many steps of each other."""
-    length = inputs.shape[1]
-    spaced = np.linspace(0, length, GROUP * max(1, int(steps / GROUP)), endpoint=False).astype(int)
     examples = []
     scores = []
     failures = []
     for piece in pieces:
         failed = np.isnan(piece.moments[:, 0])
         finite = np.flatnonzero(~failed)
-        chosen = (spaced + rng.integers(length, size=(len(finite), 1))) % length
+        chosen = spaced_steps(np.full(len(finite), inputs.shape[1]), steps, rng)
         rows = likelihood.next_step.past(piece.paths[finite], inputs, chosen)
         failed[finite] = exploded(rows)
-        examples.append(Groups.of(likelihood.encode(piece.scores[~failed]), rows[~failed[finite]]))
+        examples.append(Groups.of(likelihood.next_step.encode(piece.scores[~failed]), rows[~failed[finite]]))
         scores.append(piece.scores)
         failures.append(failed)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from sbi_abm.errors import whole_number
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.cube import snapped
 from sbi_abm.methods.distance import distance, inverse
 from sbi_abm.methods.problem import Problem
@@ -12,7 +13,6 @@ from sbi_abm.methods.surrogate.likelihood import Residuals
 from sbi_abm.methods.surrogate.process import Process
 from sbi_abm.moments.covariance import covariance
 from sbi_abm.moments.scaling import Scaling
-from sbi_abm.simulation import seeding
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.task import Task
 

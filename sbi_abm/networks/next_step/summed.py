@@ -9,7 +9,7 @@ from torch import nn
 from sbi_abm.kernels.compiler import cached
 from sbi_abm.kernels.maths import exp, log_of_positive
 from sbi_abm.networks.isolation import seeded
-from sbi_abm.networks.next_step.transition import COMPONENTS, Transition
+from sbi_abm.networks.next_step.transition import Transition
 
 f32 = np.float32
 STEPS_AT_ONCE = 512  # so that the mixtures stay in cache
@@ -24,7 +24,7 @@ def summed(network: Transition, rows: np.ndarray) -> Callable[[np.ndarray], np.n
         pasts = [piece.embedded.permute(1, 2, 0).contiguous() for piece in pieces]
     gates = network.gates
     mixture = network.mixture
-    biases = mixture.bias.detach().numpy()[..., 0]
+    biases = mixture.bias.detach().numpy()[: network.observed, :, 0]
 
     @seeded(0)
     @torch.inference_mode()
@@ -52,8 +52,9 @@ def _add_densities(mixtures: np.ndarray, biases: np.ndarray, targets: np.ndarray
 
     Every loop over the steps is kept short and plain, so that it vectorises.
     """
+    components = mixtures.shape[1] // 3
     steps = mixtures.shape[2]
-    roots = np.empty((COMPONENTS, steps), f32)  # of the precisions
+    roots = np.empty((components, steps), f32)  # of the precisions
     top_logit = np.empty(steps, f32)
     top_height = np.empty(steps, f32)
     weight = np.empty(steps, f32)
@@ -65,14 +66,14 @@ def _add_densities(mixtures: np.ndarray, biases: np.ndarray, targets: np.ndarray
             top_height[t] = -np.inf
             weight[t] = 0
             density[t] = 0
-        for k in range(COMPONENTS):
+        for k in range(components):
             logits = mixtures[row, k]
-            heights = mixtures[row, COMPONENTS + k]  # the means, until they are overwritten
-            raw = mixtures[row, 2 * COMPONENTS + k]
+            heights = mixtures[row, components + k]  # the means, until they are overwritten
+            raw = mixtures[row, 2 * components + k]
             root = roots[k]
             logit_bias = biases[k]
-            mean_bias = biases[COMPONENTS + k]
-            raw_bias = biases[2 * COMPONENTS + k]
+            mean_bias = biases[components + k]
+            raw_bias = biases[2 * components + k]
             for t in range(steps):
                 value = raw[t] + raw_bias
                 small = exp(-abs(value))  # softplus, exact also where 1 + small rounds to 1
@@ -83,9 +84,9 @@ def _add_densities(mixtures: np.ndarray, biases: np.ndarray, targets: np.ndarray
             for t in range(steps):
                 top_logit[t] = max(top_logit[t], logits[t])
                 top_height[t] = max(top_height[t], heights[t])
-        for k in range(COMPONENTS):
+        for k in range(components):
             logits = mixtures[row, k]
-            heights = mixtures[row, COMPONENTS + k]
+            heights = mixtures[row, components + k]
             root = roots[k]
             for t in range(steps):
                 weight[t] += exp(logits[t] - top_logit[t])

@@ -7,6 +7,8 @@ Each series' factor is a mixture of normals (Bishop, 1994) around a regression w
 Because theta and the past meet only in those products, a series goes through its tower once, and its likelihood under
 many thetas is then a few small matrix products. The gates let the next move blend between rules, as it does where
 agents switch. The regression gives the precision in linear effects that a network is slow to learn.
+
+Hidden series come last. Each sees this period's observed series, and no series ever sees a hidden one.
 """
 
 import math
@@ -18,7 +20,8 @@ from torch import Tensor, nn
 WIDTHS = (64, 96, 128)  # for one series, two, and more
 RANK = 32
 GATES = 12
-COMPONENTS = 3
+HIDDEN_WEIGHT = 0.3  # in the loss, so that the network is spent mostly on the observed series
+ALL = slice(None)
 USUAL_LEVERAGE = 1.5  # the regressors' mean square, which is one on typical data
 
 
@@ -57,8 +60,8 @@ class EachSeries(nn.Module):
         self.weight = nn.Parameter(torch.empty(series, outputs, inputs).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(series, outputs, 1).uniform_(-bound, bound))
 
-    def forward(self, columns: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, self.weight, columns)
+    def forward(self, columns: Tensor, series: slice = ALL) -> Tensor:
+        return torch.baddbmm(self.bias[series], self.weight[series], columns)
 
 
 class Transition(nn.Module):
@@ -67,23 +70,33 @@ class Transition(nn.Module):
     Args:
         parameters: How many there are in theta.
         columns: `Past.columns`, the layout of the rows that it reads.
+        hidden: How many of the series, at the end, are hidden.
+        components: In each mixture.
     """
 
-    def __init__(self, parameters: int, columns: list[int]) -> None:
+    visible_present: Tensor
+    visible_terms: Tensor
+    importance: Tensor
+
+    def __init__(self, parameters: int, columns: list[int], hidden: int, components: int) -> None:
         super().__init__()
         features, regressors, series = columns[:3]
         self.columns = columns
+        self.observed = series - hidden
+        self.components = components
         self.theta = Tower(parameters, series)
         self.past = Tower(features, series)
         self.present = nn.Parameter(torch.zeros(series, RANK, 3 * series))  # three readings of each series
         self.slopes = EachSeries(series, RANK, regressors + series, gain=0)
         self.gates = EachSeries(series, RANK, 2 * GATES, gain=1)
-        self.mixture = EachSeries(series, GATES, 3 * COMPONENTS, gain=0.1)  # logits, means and raw precisions
-        self.mixture.bias.data[:, -COMPONENTS:, 0] = torch.linspace(0.2, 1.2, COMPONENTS)
-        # A series may see only those before it in the same period.
-        earlier = torch.ones(series, series).tril(-1)
-        self.visible_present = earlier.repeat(1, 3)[:, None]
-        self.visible_terms = torch.hstack([torch.ones(series, regressors), earlier])
+        self.mixture = EachSeries(series, GATES, 3 * components, gain=0.1)  # logits, means and raw precisions
+        self.mixture.bias.data[:, -components:, 0] = torch.linspace(1.2 - (components - 1) / 2, 1.2, components)
+        # A series may see only the observed ones before it in the same period.
+        is_observed = torch.arange(series) < self.observed
+        earlier = torch.ones(series, series).tril(-1) * is_observed
+        self.register_buffer("visible_present", earlier.repeat(1, 3)[:, None], persistent=False)
+        self.register_buffer("visible_terms", torch.hstack([torch.ones(series, regressors), earlier]), persistent=False)
+        self.register_buffer("importance", torch.where(is_observed, 1.0, HIDDEN_WEIGHT), persistent=False)
 
     def read_theta(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """For rows of theta: their embedding (n, series, RANK), and their slopes (n, series, terms)."""
@@ -98,15 +111,29 @@ class Transition(nn.Module):
         present = nn.functional.linear(readings, weights).unflatten(-1, (-1, RANK))
         return Steps(self.past(summary) + present, torch.cat([regressors, residuals], dim=-1), residuals, units, tame)
 
+    def mixtures(self, theta: Tensor, steps: Steps, series: slice = ALL) -> tuple[Tensor, Tensor, Tensor]:
+        """The distribution of these series' residuals over their units.
+
+        Args:
+            theta: A row for each path. The steps of one path serve every row.
+            steps: From `read_rows`.
+            series: Those that are wanted.
+
+        Returns:
+            The logits, means and precisions (1 / sd), each (series, components, paths x steps).
+        """
+        embedded, slopes = self.read_theta(theta)
+        expected = steps.terms @ slopes[:, series].mT / steps.units[..., series]
+        products = (embedded[:, None, series] * steps.embedded[:, :, series]).flatten(0, 1).permute(1, 2, 0)
+        hidden = nn.functional.glu(self.gates(products, series), dim=1)
+        logits, means, raw = self.mixture(hidden, series).chunk(3, dim=1)
+        return logits, means + expected.flatten(0, 1).T[:, None], nn.functional.softplus(raw) + 1e-12
+
     def log_density(self, theta: Tensor, steps: Steps) -> Tensor:
         """Of each residual over its unit, (paths, steps, series), given a row of theta for each path."""
-        embedded, slopes = self.read_theta(theta)
-        targets = (steps.residuals - steps.terms @ slopes.mT) / steps.units
-        products = (embedded[:, None] * steps.embedded).flatten(0, 1).permute(1, 2, 0)
-        hidden = nn.functional.glu(self.gates(products), dim=1)
-        logits, means, raw = self.mixture(hidden).chunk(3, dim=1)
-        roots = nn.functional.softplus(raw) + 1e-12  # of the precisions
-        heights = logits + roots.log() - (roots * (targets.flatten(0, 1).T[:, None] - means)) ** 2 / 2
+        logits, means, precisions = self.mixtures(theta, steps)
+        targets = steps.residuals / steps.units
+        heights = logits + precisions.log() - (precisions * (targets.flatten(0, 1).T[:, None] - means)) ** 2 / 2
         densities = heights.logsumexp(dim=1) - logits.logsumexp(dim=1) - math.log(2 * math.pi) / 2
         return densities.T.view_as(targets)
 
@@ -118,6 +145,7 @@ class Transition(nn.Module):
         """
         steps = self.read_rows(rows)
         regressors = steps.terms[..., : self.columns[1]]
-        leverage = regressors.square().mean(dim=-1, keepdim=True) / steps.units**2
-        weights = steps.tame * (USUAL_LEVERAGE / leverage).clamp(max=1)
+        units = torch.where(self.importance == 1, steps.units, steps.units[..., :1])  # a hidden one follows the first
+        leverage = regressors.square().mean(dim=-1, keepdim=True) / units**2
+        weights = self.importance * steps.tame * (USUAL_LEVERAGE / leverage).clamp(max=1)
         return -(weights * self.log_density(theta, steps)).sum(dim=-1).mean(dim=-1)

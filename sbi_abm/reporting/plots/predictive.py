@@ -5,12 +5,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from sbi_abm.errors import InputError, whole_number
+from sbi_abm.kernels import seeding
 from sbi_abm.reporting.plots import canvas
 from sbi_abm.reporting.plots.canvas import BLACK, BLUE, FONT, GREY, PALE, RED, WIDTH, Target
 from sbi_abm.results import predictive
 from sbi_abm.results.fit import Fit
 from sbi_abm.results.tables import cell
-from sbi_abm.simulation import seeding
 
 FURTHEST = 2.5  # in half-widths of the band; a fact beyond this is drawn at the margin, with an arrow
 BAND_PATHS = 200
