@@ -33,6 +33,7 @@ _HOMES = {
     "methods.sequential": "fit_sequential",
     "methods.stepwise": "fit_stepwise load_stepwise",
     "analysis.comparison": "compare",
+    "analysis.difference": "difference",
     "analysis.recovery": "recovery_study",
     "analysis.checking": "check check_near",
     "analysis.moment_choice": "moment_values drop_each_moment",

@@ -1,27 +1,33 @@
 """What every method returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from sbi_abm.diagnostics import identifiability
 from sbi_abm.diagnostics.verdict import Verdict
-from sbi_abm.errors import InputError, check_level
+from sbi_abm.errors import InputError, check_level, unknown, whole_number
 from sbi_abm.files import sealed
 from sbi_abm.files.writing import PathLike
 from sbi_abm.kernels import seeding
 from sbi_abm.models.model import Model
+from sbi_abm.models.outputs import as_names
 from sbi_abm.models.priors import Marginal, Prior
 from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.results import conclusion, identification, predictive, reweighting, tables
+from sbi_abm.results.effect import Changes, effect
 from sbi_abm.results.findings import SEPARATOR, Finding, stored_findings
+from sbi_abm.simulation.inputs import InputsLike
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
+
+if TYPE_CHECKING:
+    from sbi_abm.forecasting.forecaster import Forecaster
 
 STORED_AS_THEY_ARE = ("method", "seed", "simulations", "seconds", "details")
 
@@ -52,6 +58,7 @@ class Fit:
         tables: And its own tables.
         predicted: The facts of fresh paths from the answer, a row each; None without the model.
         learnt: The network or emulator, for use again. It is not saved with the fit.
+        stored_networks: Those of its forecasts, as a file held them.
     """
 
     task: Task
@@ -69,6 +76,7 @@ class Fit:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     predicted: pd.DataFrame | None = None
     learnt: Any = None
+    stored_networks: tuple[sealed.Record, ...] = ()
 
     def interval(self, level: float = 0.9) -> pd.DataFrame:
         """The columns `low` and `high`, by parameter: the central interval that holds `level` of the draws."""
@@ -144,7 +152,122 @@ class Fit:
             details={"effective_sample_size": effective},
             tables={},
             predicted=predicted,
+            stored_networks=self._network_records(),
         )
+
+    def forecast(
+        self, horizon: int = 10, n: int = 10_000, seed: int = 0, *, inputs: InputsLike | None = None
+    ) -> np.ndarray:
+        """Paths that continue the data, each under a draw of its own.
+
+        They come from a network that has learnt the model's next step from simulations. A shipped checkpoint has
+        one. For other models it is trained on first use, which takes about half a minute, and `save` keeps it.
+
+        Args:
+            horizon: The periods ahead.
+            n: How many paths.
+            seed: Fixes them.
+            inputs: A scenario, for a model with inputs: a row for each period ahead, or one value for each input.
+
+        Returns:
+            An array (n, horizon), or (n, horizon, series) for several. Returns are those of each period, not summed.
+
+        Example:
+            >>> fit.forecast(horizon=5, n=1000).shape  # doctest: +SKIP
+            (1000, 5)
+        """
+        return self.forecaster.forecast(horizon, n, seed, inputs)
+
+    def backtest(self, later: Any, *, inputs: InputsLike | None = None) -> pd.DataFrame:
+        """Forecasts each row that follows the data from the rows before it, with no new fit.
+
+        Args:
+            later: The rows after the data, in any form that a fit takes. Rows of the data themselves are skipped.
+            inputs: Their inputs, where the model has any and they are not columns of `later`.
+
+        Returns:
+            A row for each: the `log_density` of what happened, in the data's units; its rank in the forecast, `pit`;
+            and the forecast's 1% and 5% quantiles, `var_1` and `var_5`. With several series the density is joint, the
+            rest is of the first series, and `pit_NAME` is each other's rank given the series before it.
+        """
+        return self.forecaster.backtest(later, inputs)
+
+    def hidden(self, series: Iterable[str] | None = None) -> pd.DataFrame:
+        """The model's outputs that the data do not show, at each row of the data, from the rows up to it.
+
+        Args:
+            series: Those that are wanted; by default all.
+
+        Returns:
+            The columns NAME (the median), NAME_low and NAME_high (a 90% interval) for each.
+        """
+        known = self.forecaster.hidden_names
+        if not known:
+            raise InputError(
+                f"The model {self.task.model.name!r} has no hidden series. Return the ones that you want to see from "
+                "it, and name them with hidden=."
+            )
+        names = as_names("series", series) or known
+        for name in set(names) - set(known):
+            raise unknown("hidden series", name, known)
+        return self.forecaster.hidden(names)
+
+    def check_forecasts(self) -> pd.DataFrame:
+        """How the network behind `forecast`, `backtest` and `hidden` does on fresh simulations from the draws.
+
+        Returns:
+            By series: how often the truth fell within, `below` and `above` its 90% interval; the `serial` correlation
+            of an observed series' ranks; and the `finding`.
+        """
+        return self.forecaster.table()
+
+    def train_forecasts(self, steps: int | None = None, device: str = "cpu") -> pd.DataFrame:
+        """Trains a network on this fit's own draws, to be used from now on in place of any other.
+
+        Args:
+            steps: The simulated steps to learn from; by default 1.5 million, or 300,000 for plain Python.
+            device: Where to train.
+
+        Returns:
+            The table of `check_forecasts`.
+        """
+        return self.forecaster.train(steps, device, afresh=True).table.copy()
+
+    @cached_property
+    def forecaster(self) -> "Forecaster":
+        """What makes the forecasts, and holds their networks. It loads torch."""
+        draws = self.required_draws()
+        if self.observed.frame is None:
+            raise InputError("Forecasts and hidden series start from the data's past, but this fit has only moments.")
+        from sbi_abm.forecasting.forecaster import Forecaster
+
+        learnt = getattr(getattr(self.learnt, "likelihood", self.learnt), "next_step", None)
+        return Forecaster.of(self.task, self.observed.frame, draws, self.seed, self.stored_networks, learnt)
+
+    def _network_records(self) -> tuple[sealed.Record, ...]:
+        return self.forecaster.to_records() if "forecaster" in vars(self) else self.stored_networks
+
+    def effect(self, changes: Changes, n: int | None = None, seed: int = 0, level: float = 0.9) -> pd.DataFrame:
+        """What a change of parameters would do to each fact, on the same draws and the same shocks.
+
+        Args:
+            changes: By parameter, free or fixed: its new value, or a function that gives it from the old one.
+            n: The pairs of paths, each as long as the data; by default 400, or 50 for plain Python.
+            seed: Fixes them.
+            level: Of the intervals, which hold the doubt about the parameters and the luck of one history.
+
+        Returns:
+            By fact: its median `change`, with `low` and `high`, and its medians `before` and `after`.
+
+        Example:
+            >>> halved = fit.effect({"sigma": lambda sigma: sigma / 2}, n=50)
+            >>> list(halved)
+            ['change', 'low', 'high', 'before', 'after']
+        """
+        check_level(level)
+        usual = predictive.PATHS if self.task.model.is_compiled else predictive.PLAIN_PYTHON_PATHS
+        pairs = usual if n is None else whole_number("n", n, 2)
+        return effect(self.task, self.required_draws(), changes, pairs, seed, level)
 
     def required_draws(self) -> np.ndarray:
         if self.draws.empty:
@@ -193,7 +316,7 @@ class Fit:
         return from_dict({"posterior": posterior}, attrs={"posterior": attributes})
 
     def save(self, path: PathLike) -> None:
-        """Writes all but `learnt`, for `Fit.load`."""
+        """Writes all but `learnt` to `path`, for `Fit.load`. A network that forecasts have used goes with it."""
         header, arrays = self.observed.to_record()
         header |= {name: getattr(self, name) for name in STORED_AS_THEY_ARE}
         header |= {
@@ -206,7 +329,11 @@ class Fit:
         if self.predicted is not None:
             header["facts"] = list(self.predicted)
             arrays["predicted"] = self.predicted.to_numpy(float)
-        sealed.save("fit", path, (tables.plain(header) | {"task": self.task.to_record()}, arrays))
+        networks = self._network_records()
+        for number, (_, weights) in enumerate(networks):
+            arrays |= sealed.under(f"network {number}", weights)
+        as_they_are = {"task": self.task.to_record(), "networks": [own for own, _ in networks]}
+        sealed.save("fit", path, (tables.plain(header) | as_they_are, arrays))
 
     @classmethod
     def load(cls, path: PathLike, *, model: str | Model | None = None, moments: MomentsLike | None = None) -> "Fit":
@@ -233,6 +360,10 @@ class Fit:
                 found=found,
                 tables={name: pd.DataFrame(**table) for name, table in header["tables"].items()},
                 predicted=pd.DataFrame(arrays["predicted"], columns=header["facts"]) if "predicted" in arrays else None,
+                stored_networks=tuple(
+                    (own, sealed.within(f"network {number}", arrays))
+                    for number, own in enumerate(header.get("networks", ()))
+                ),
                 **{name: header[name] for name in STORED_AS_THEY_ARE},
             )
 

@@ -12,8 +12,9 @@ from sbi_abm.models.priors import Prior
 from sbi_abm.networks.isolation import find_device, seeded
 from sbi_abm.networks.network import weights_of
 from sbi_abm.networks.next_step import older
-from sbi_abm.networks.next_step.past import Past
-from sbi_abm.networks.next_step.recall import Scale
+from sbi_abm.networks.next_step.mixture import Mixture
+from sbi_abm.networks.next_step.past import Hidden, Past
+from sbi_abm.networks.next_step.recall import Recall, Scale
 from sbi_abm.networks.next_step.soap import Soap
 from sbi_abm.networks.next_step.summed import summed
 from sbi_abm.networks.next_step.transition import Transition
@@ -25,6 +26,7 @@ LONGEST_EPOCH = 2500
 RATE = 0.007
 MOST_HELD_OUT = 6000  # groups
 MOST_WILD = 0.1  # a path with a larger share of exploded steps has failed
+WILD_DAY = 2e-4  # the chance that is set aside for a return unlike any that the model gives
 
 
 def exploded(rows: np.ndarray) -> np.ndarray:
@@ -54,6 +56,31 @@ class Groups:
 
 
 @dataclass(frozen=True, eq=False)
+class Prediction:
+    """The distribution of one series at some steps, in the data's units: `origin + scale * mixture`."""
+
+    mixture: Mixture
+    origin: np.ndarray
+    scale: np.ndarray
+
+    def pooled(self, log_weights: np.ndarray) -> "Prediction":
+        """Of the one path, over all the rows of theta, with weights (rows, steps)."""
+        return Prediction(self.mixture.pooled(log_weights), self.origin[0], self.scale[0])
+
+    def log_density(self, values: np.ndarray) -> np.ndarray:
+        return self.mixture.log_density((values - self.origin) / self.scale) - np.log(self.scale)
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        return self.mixture.cdf((values - self.origin) / self.scale)
+
+    def quantile(self, share: float) -> np.ndarray:
+        return self.origin + self.scale * self.mixture.quantile(share)
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        return self.origin + self.scale * self.mixture.sample(rng)
+
+
+@dataclass(frozen=True, eq=False)
 class NextStep:
     """A network, with the way in which it reads theta and series.
 
@@ -62,18 +89,22 @@ class NextStep:
         unbounded: For each, whether the network takes its normal score in place of its quantile.
         past: Turns paths into its rows.
         network: The density of a row's residuals.
+        hidden: The names of the hidden series that it has learnt.
     """
 
     prior: Prior
     unbounded: np.ndarray
     past: Past
     network: Transition
+    hidden: tuple[str, ...] = ()
 
     @classmethod
-    def untrained(cls, prior: Prior, past: Past, seed: int = 0, components: int = 3) -> "NextStep":
+    def untrained(
+        cls, prior: Prior, past: Past, seed: int = 0, components: int = 3, hidden: Sequence[str] = ()
+    ) -> "NextStep":
         with seeded(seed):
-            network = Transition(len(prior), past.columns, len(past.hidden_sizes), components)
-        return cls(prior, np.isinf(prior.low) | np.isinf(prior.high), past, network)
+            network = Transition(len(prior), past.columns, len(past.hidden.sizes), components)
+        return cls(prior, np.isinf(prior.low) | np.isinf(prior.high), past, network, tuple(hidden))
 
     def encode(self, scores: np.ndarray) -> np.ndarray:
         """Theta for the network: with mean zero and variance one, and linear in it under a uniform or normal prior."""
@@ -98,29 +129,69 @@ class NextStep:
         of_encoded = summed(self.network, rows[rows[:, -1] > 0])
         return lambda scores: of_encoded(self.encode(scores))
 
+    def predict(self, theta: np.ndarray, recalls: list[Recall], values: np.ndarray, index: int) -> Prediction:
+        """Of one observed series at some steps, given the past and the series before it in the same period.
+
+        Args:
+            theta: Encoded, a row for each path. One path serves every row.
+            recalls: The past of each step.
+            values: (paths, steps, series). Those of this series and of later ones are not read.
+            index: The series.
+        """
+        known = self.past.unmoved(recalls)
+        known[..., :index] = values[..., :index]
+        rows = self.past.rows(recalls, known)
+        residuals, units = (part[..., index].astype(float) for part in self.past.residuals_and_units(rows))
+        size = self.past.value_of_a_residual(index)
+        mixture = self._mixture(theta, rows, index, 0.0 if self.past.series[index].levels else WILD_DAY)
+        return Prediction(mixture, known[..., index] - size * residuals, size * units)
+
+    def hidden_quantiles(
+        self, theta: np.ndarray, recalls: list[Recall], values: np.ndarray, shares: Sequence[float]
+    ) -> np.ndarray:
+        """An array (shares, paths, steps, hidden series). For one path they are those over all the rows of theta."""
+        count = len(self.past.series)
+        rows = self.past.rows(recalls, values[..., :count])
+        residuals = np.empty((len(shares), *rows.shape[:2], len(self.hidden)))
+        for index in range(len(self.hidden)):
+            mixture = self._mixture(theta, rows, count + index)
+            mixture = mixture.pooled() if len(rows) == 1 else mixture
+            for place, share in enumerate(shares):
+                residuals[place, ..., index] = mixture.quantile(share)
+        return self.past.hidden_values(recalls, values, residuals)
+
+    def _mixture(self, theta: np.ndarray, rows: np.ndarray, index: int, wild: float = 0.0) -> Mixture:
+        """Of one output's residual over its unit, with the shape (rows of theta, steps)."""
+        with seeded(0), torch.no_grad():
+            steps = self.network.read_rows(torch.from_numpy(rows))
+            parts = self.network.mixtures(torch.from_numpy(theta), steps, slice(index, index + 1))
+            logits, means, precisions = (part[0].unflatten(1, (len(theta), -1)) for part in parts)
+            return Mixture(logits.log_softmax(dim=0), means, precisions, wild)
+
     def to_record(self) -> Record:
         past = self.past
         header = {
             "series": list(map(asdict, past.series)),
             "inputs": list(map(asdict, past.inputs)),
             "components": self.network.components,
+            "hidden": list(self.hidden),
         }
-        arrays = {name: getattr(past, name) for name in ("whitening", "hidden_slopes", "hidden_sizes")}
-        return header, arrays | {"unbounded": self.unbounded} | under("network", weights_of(self.network))
+        arrays = {"whitening": past.whitening, "unbounded": self.unbounded} | under("hidden", vars(past.hidden))
+        return header, arrays | under("network", weights_of(self.network))
 
     @classmethod
     def from_record(cls, prior: Prior, header: dict, arrays: Arrays) -> "NextStep":
         header, arrays = older.brought_up_to_date(header, arrays, len(prior))
         series = tuple(Scale(**fields) for fields in header["series"])
         inputs = tuple(Scale(**fields) for fields in header["inputs"])
-        past = Past(series, inputs, arrays["whitening"], arrays["hidden_slopes"], arrays["hidden_sizes"])
+        past = Past(series, inputs, arrays["whitening"], Hidden(**within("hidden", arrays)))
         weights = within("network", arrays)
         if 3 * header["components"] != weights["mixture.bias"].shape[1]:
             raise ValueError("its network does not match its weights")
         network = cls.untrained(prior, past, components=header["components"]).network
         with seeded(0):
             network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
-        return cls(prior, arrays["unbounded"], past, network)
+        return cls(prior, arrays["unbounded"], past, network, tuple(header["hidden"]))
 
     def __reduce__(self) -> tuple:
         return NextStep.from_record, (self.prior, *self.to_record())

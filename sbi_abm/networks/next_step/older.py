@@ -3,7 +3,7 @@
 import numpy as np
 
 from sbi_abm.files.sealed import Arrays, Record, under, within
-from sbi_abm.networks.next_step.past import Past
+from sbi_abm.networks.next_step.past import Hidden, Past
 from sbi_abm.networks.next_step.recall import FEATURES, LAGS, SUMMED, Scale
 from sbi_abm.networks.next_step.transition import RANK
 
@@ -44,8 +44,8 @@ def _with_present_features(header: dict, arrays: Arrays) -> Record:
         count = Scale(**fields).features
         places += [start + place for place in (*FORMER_FEATURES, *range(FEATURES, count))]
         start += count
-    added = {"hidden_slopes": np.empty((len(arrays["whitening"]), 0)), "hidden_sizes": np.empty(0)}
+    added = under("hidden", vars(Hidden.none()))
     for name in ("network/past.straight.weight", "network/past.curved.0.weight"):
         added[name] = np.zeros((len(arrays[name]), start), np.float32)
         added[name][:, places] = arrays[name]
-    return header | {"components": 3}, arrays | added
+    return header | {"components": 3, "hidden": []}, arrays | added

@@ -18,6 +18,44 @@ STRAIGHT = 4.0  # squashing is straight to about here, and logarithmic beyond
 
 
 @dataclass(frozen=True, eq=False)
+class Hidden:
+    """The regression of each hidden series on what is observed. The last axis of each array is the series.
+
+    Attributes:
+        slopes: On the whitened terms of a row, and then on the observed series' `Recall.totals`.
+        sizes: The typical residual.
+        bounds: The lowest and the highest value that there can be: zero and one for a share, and else infinite.
+    """
+
+    slopes: np.ndarray
+    sizes: np.ndarray
+    bounds: np.ndarray
+
+    @classmethod
+    def none(cls) -> "Hidden":
+        return cls(np.empty((0, 0)), np.empty(0), np.empty((2, 0)))
+
+    @classmethod
+    def fit(cls, values: np.ndarray, predictors: np.ndarray, usual: int, weights: np.ndarray) -> "Hidden":
+        """From arrays (paths, length, ...). The predictors after the `usual` ones count only where they tell much.
+
+        They do for a value that wanders with the price. Any other series would wander off with them on longer data.
+        """
+        targets = (values * weights).reshape(-1, values.shape[2])
+        design = (predictors * weights).reshape(len(targets), -1)
+        full = np.linalg.lstsq(design, targets)[0]
+        short = np.zeros_like(full)
+        short[:usual] = np.linalg.lstsq(design[:, :usual], targets)[0]
+        full_size, short_size = (abs(targets - design @ slopes).mean(axis=0) for slopes in (full, short))
+        floor = 1e-6 * abs(targets).mean(axis=0) + 1e-30  # for one that the regression gives exactly
+        wanders = full_size + floor < short_size / 2
+        is_positive = (values >= 0).all(axis=(0, 1))
+        is_share = is_positive & (values <= 1).all(axis=(0, 1))
+        bounds = np.array([np.where(is_positive, 0, -np.inf), np.where(is_share, 1, np.inf)])
+        return cls(np.where(wanders, full, short), np.where(wanders, full_size, short_size) + floor, bounds)
+
+
+@dataclass(frozen=True, eq=False)
 class Past:
     """Turns paths into the network's rows, one for each step.
 
@@ -35,21 +73,19 @@ class Past:
         inputs: That of each input.
         whitening: An upper triangular matrix. It makes the regressors, followed by the moves, uncorrelated on typical
             data, which is to turn the moves into residuals.
-        hidden_slopes: (regressors + series, hidden series), on the whitened terms.
-        hidden_sizes: The typical residual of each hidden series.
+        hidden: The hidden series' regressions.
     """
 
     series: tuple[Scale, ...]
     inputs: tuple[Scale, ...]
     whitening: np.ndarray
-    hidden_slopes: np.ndarray
-    hidden_sizes: np.ndarray
+    hidden: Hidden
 
     @classmethod
     def plain(cls, series: Sequence[Scale], inputs: Sequence[Scale] = ()) -> "Past":
         """With no regression, so that the residuals are the moves themselves."""
         terms = 1 + sum(scale.regressors for scale in (*series, *inputs)) + len(series)
-        return cls(tuple(series), tuple(inputs), np.eye(terms), np.empty((terms, 0)), np.empty(0))
+        return cls(tuple(series), tuple(inputs), np.eye(terms), Hidden.none())
 
     @classmethod
     def fit(cls, paths: np.ndarray, levels: Sequence[bool], inputs: np.ndarray) -> "Past":
@@ -63,7 +99,8 @@ class Past:
         observed, hidden = np.split(paths.astype(float), [len(levels)], axis=1)
         scales = [Scale.of(observed[:, index], is_level) for index, is_level in enumerate(levels)]
         plain = cls.plain(scales, [Scale.of(values[None], levels=True) for values in inputs])
-        terms = plain._terms(plain.recall(observed, inputs), observed.transpose(0, 2, 1))
+        recalls = plain.recall(observed, inputs)
+        terms = plain._terms(recalls, observed.transpose(0, 2, 1))
         sizes = np.sqrt(np.square(terms).mean(axis=(1, 2), keepdims=True))
         weights = np.minimum(1, np.median(sizes) / sizes)  # so that no wild path decides the regressions
         terms = (terms * weights).reshape(-1, terms.shape[2])
@@ -72,17 +109,17 @@ class Past:
         factor = np.linalg.cholesky(terms.T @ terms / length + ridge * np.eye(count))
         whitening = np.triu(np.linalg.inv(factor).T)
 
-        values = (hidden * weights).transpose(0, 2, 1).reshape(length, hidden.shape[1])
-        slopes = np.linalg.lstsq(terms @ whitening, values)[0]
-        residuals = abs(values - terms @ whitening @ slopes).mean(axis=0)
-        floor = 1e-6 * abs(values).mean(axis=0) + 1e-30  # for one that the regression gives exactly
-        return replace(plain, whitening=whitening, hidden_slopes=slopes, hidden_sizes=residuals + floor)
+        past = replace(plain, whitening=whitening)
+        if not hidden.size:
+            return past
+        predictors = past._hidden_terms(recalls, observed.transpose(0, 2, 1))
+        return replace(past, hidden=Hidden.fit(hidden.transpose(0, 2, 1), predictors, count, weights))
 
     @cached_property
     def columns(self) -> list[int]:
         """The width of each part of a row."""
         features = sum(scale.features for scale in (*self.series, *self.inputs))
-        outputs = len(self.series) + len(self.hidden_sizes)
+        outputs = len(self.series) + len(self.hidden.sizes)
         return [features, len(self.whitening) - len(self.series), outputs, outputs, outputs, 1]
 
     def __call__(self, paths: np.ndarray, inputs: np.ndarray, steps: np.ndarray | None = None) -> np.ndarray:
@@ -139,9 +176,8 @@ class Past:
             regressors[:] = terms[..., :-count]
             residuals[..., :count] = terms[..., -count:]
             if values.shape[2] > count:
-                residuals[..., count:] = squashed(
-                    (values[..., count:] - terms @ self.hidden_slopes) / self.hidden_sizes
-                )
+                expected = self._hidden_terms(recalls, values) @ self.hidden.slopes
+                residuals[..., count:] = squashed((values[..., count:] - expected) / self.hidden.sizes)
             units[:] = 1
             for index, scale in enumerate(self.series):
                 value = values[..., index]
@@ -154,6 +190,10 @@ class Past:
             tame[..., 0] = is_calm & (abs(rows).max(axis=2) < LARGEST)
         return rows
 
+    def residuals_and_units(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        parts = np.split(rows, np.cumsum(self.columns)[:-1], axis=-1)
+        return parts[2], parts[4]
+
     def unmoved(self, recalls: list[Recall]) -> np.ndarray:
         """The values (n, m, series) that the observed series would take if none of them moved."""
         return np.dstack([one.last for one in recalls[: len(self.series)]])
@@ -165,8 +205,12 @@ class Past:
 
     def hidden_values(self, recalls: list[Recall], values: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """The hidden series that have these `residuals` (..., n, m, hidden), where the observed ones have `values`."""
-        expected = self._terms(recalls, values) @ self.whitening @ self.hidden_slopes
-        return expected + self.hidden_sizes * STRAIGHT * np.sinh(residuals / STRAIGHT)
+        expected = self._hidden_terms(recalls, values) @ self.hidden.slopes
+        return (expected + self.hidden.sizes * STRAIGHT * np.sinh(residuals / STRAIGHT)).clip(*self.hidden.bounds)
+
+    def _hidden_terms(self, recalls: list[Recall], values: np.ndarray) -> np.ndarray:
+        totals = [one.totals for one in recalls[: len(self.series)]]
+        return np.dstack([self._terms(recalls, values) @ self.whitening, *totals])
 
     def _terms(self, recalls: list[Recall], values: np.ndarray) -> np.ndarray:
         """A constant, the regressors and the moves, before whitening."""

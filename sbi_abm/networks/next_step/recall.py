@@ -28,10 +28,12 @@ USUAL_START = 3.0  # typical moves, within which all paths count as starting fro
 SUMMED = np.array(TREND_SPANS + SHOCK_SPANS, float)
 AVERAGED = np.array(SIZE_SPANS + SQUARE_SPANS, float)
 FEATURES = LAGS + len(SUMMED) + len(AVERAGED) + 1  # a series of levels has LAGS more
+TOTALS = 1 + len(TREND_SPANS)
 MEMORY = np.dtype(
     [
         ("periods", float),
         ("last", float),  # the last level; zero for returns
+        ("total", float),  # of all the moves, in typical sizes
         ("moves", float, REGRESSION_LAGS),  # latest first, in typical sizes
         ("levels", float, LAGS),  # latest first, in spreads from the centre
         ("sums", float, len(SUMMED)),
@@ -49,6 +51,7 @@ class Recall:
     unit: np.ndarray  # the size to expect of the move
     summary: np.ndarray
     regressors: np.ndarray
+    totals: np.ndarray  # of all the moves, and then their discounted sums
 
 
 @dataclass(frozen=True)
@@ -98,11 +101,12 @@ class Scale:
         unit = np.empty(steps.shape, f32)
         summary = np.empty((*steps.shape, self.features), f32)
         regressors = np.empty((*steps.shape, self.regressors), f32)
+        totals = np.empty((*steps.shape, TOTALS), f32)
         paths = np.require(paths, float, ["C", "W"])
         steps = np.require(steps, np.int64, ["C", "W"])
         scale = self.levels, self.centre, self.spread, self.size
-        _compiled()(memory, paths, steps, scale, last, unit, summary, regressors)
-        return Recall(last, unit, summary, regressors)
+        _compiled()(memory, paths, steps, scale, last, unit, summary, regressors, totals)
+        return Recall(last, unit, summary, regressors, totals)
 
 
 @cache
@@ -119,6 +123,7 @@ def _scan(
     units: np.ndarray,
     summary: np.ndarray,
     regressors: np.ndarray,
+    totals: np.ndarray,
 ) -> None:
     levels, centre, spread, size = scale
     length = paths.shape[1]
@@ -131,6 +136,9 @@ def _scan(
                 last[path, place] = memory.last
                 units[path, place] = unit
                 _describe(memory, unit, levels, summary[path, place], regressors[path, place])
+                totals[path, place, 0] = memory.total
+                for i in range(1, TOTALS):
+                    totals[path, place, i] = memory.sums[i - 1]
                 place += 1
             if t < length:
                 value = paths[path, t]
@@ -141,6 +149,7 @@ def _scan(
 @jit
 def _remember(memory: np.recarray, move: float, level: float, unit: float) -> None:
     memory.periods += 1
+    memory.total += move
     for lag in range(REGRESSION_LAGS - 1, 0, -1):
         memory.moves[lag] = memory.moves[lag - 1]
     memory.moves[0] = move

@@ -1,0 +1,228 @@
+"""Forecasts, backtests and hidden series, against the Kalman filter and least squares."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+
+import sbi_abm as sa
+from sbi_abm.forecasting import ahead, forecaster, risk
+from sbi_abm.networks.next_step.mixture import WILD_WIDTH, Mixture
+from tests import chiarella, economy
+
+DAYS = pd.bdate_range("2001-01-01", periods=700)
+RETURNS = pd.Series(sa.Task(chiarella.chiarella, length=700).paths(chiarella.TRUTH, seed=1)[0], DAYS)
+FITTED = 400
+
+
+def fit_with(task, data, truth, spread=0.03):
+    """A fit whose draws lie close around the truth."""
+    fit = sa.fit_abc(task, data, budget=1500, threads=1)
+    noise = np.random.default_rng(0).normal(1, spread, (200, len(truth)))
+    return replace(fit, draws=pd.DataFrame(noise * list(truth.values()), columns=list(truth)))
+
+
+@pytest.fixture(scope="module")
+def fit():
+    made = fit_with(sa.Task(chiarella.chiarella), RETURNS[:FITTED], chiarella.TRUTH)
+    made.train_forecasts(steps=150_000)
+    return made
+
+
+@pytest.fixture(scope="module")
+def macro():
+    made = fit_with(economy.ECONOMY, economy.economy_frame()[:200], economy.TRUTH)
+    made.train_forecasts(steps=160_000)
+    return made
+
+
+@pytest.fixture
+def no_training(monkeypatch):
+    monkeypatch.setattr(forecaster, "learn_next_step", lambda *_: pytest.fail("it trained"))
+
+
+def test_a_mixture_has_one_law_in_its_density_ranks_quantiles_and_draws():
+    weights, means, sds, wild = np.array([0.7, 0.3]), np.array([-1.0, 6.0]), np.array([0.2, 2.0]), 0.05
+    parts = (torch.tensor(part).float()[:, None].repeat(1, 20_000) for part in (np.log(weights), means, 1 / sds))
+    mixture = Mixture(*parts, wild)
+    laws = [*map(stats.norm, means, sds), stats.t(3, 0, WILD_WIDTH)]
+    shares = [*((1 - wild) * weights), wild]
+
+    def exact(method, values):
+        return sum(share * getattr(law, method)(values) for share, law in zip(shares, laws, strict=True))
+
+    values = np.linspace(-150, 20, 20_000)
+    assert np.allclose(mixture.log_density(values), np.log(exact("pdf", values)), atol=1e-3)
+    assert np.allclose(mixture.cdf(values), exact("cdf", values), atol=1e-5)
+    for share in (0.01, 0.5, 0.69, 0.95):
+        assert np.allclose(exact("cdf", mixture.quantile(share)), share, rtol=1e-3)
+    assert stats.kstest(mixture.sample(np.random.default_rng(0)), lambda at: exact("cdf", at)).pvalue > 0.01
+
+
+def test_the_hidden_value_is_the_kalman_filters(fit):
+    mean, sd = chiarella.pooled(*chiarella.kalman(fit.draws.to_numpy(), RETURNS[:FITTED])[2:4])
+    hidden = fit.hidden()
+    assert list(hidden) == ["value", "value_low", "value_high"] and hidden.index.equals(DAYS[:FITTED])
+    assert np.sqrt(np.mean(((hidden["value"] - mean) / sd) ** 2)) < 0.2
+    assert np.median((hidden["value_high"] - hidden["value_low"]) / (2 * 1.645 * sd)) == pytest.approx(1, abs=0.15)
+
+
+def test_forecasts_are_the_kalman_filters(fit):
+    draws = np.tile(fit.draws, (50, 1))
+    exact = chiarella.exact_forecast(draws, RETURNS[:FITTED], 10, np.random.default_rng(0)).cumsum(axis=1)
+    paths = fit.forecast(n=4321)
+    assert paths.shape == (4321, 10)
+    assert (abs(paths.cumsum(axis=1).mean(axis=0) - exact.mean(axis=0)) < 0.2 * exact.std(axis=0)).all()
+    assert np.allclose(paths.cumsum(axis=1).std(axis=0), exact.std(axis=0), rtol=0.15)
+    assert np.array_equal(fit.forecast(3, 7), fit.forecast(3, 7))
+    assert not np.array_equal(fit.forecast(3, 7), fit.forecast(3, 7, seed=1))
+
+
+def test_a_backtest_is_the_kalman_filters_and_begins_as_the_forecast(fit):
+    mean, sd = chiarella.pooled(*chiarella.kalman(fit.draws.to_numpy(), RETURNS)[:2])
+    exact = stats.norm(mean[FITTED:], sd[FITTED:])
+    table = fit.backtest(RETURNS[FITTED:])
+    assert list(table) == ["log_density", "pit", "var_1", "var_5"] and table.index.equals(DAYS[FITTED:])
+    assert table["log_density"].mean() == pytest.approx(exact.logpdf(RETURNS[FITTED:]).mean(), abs=0.015)
+    assert abs(table["pit"] - exact.cdf(RETURNS[FITTED:])).mean() < 0.025
+    assert abs(table["var_1"] - exact.ppf(0.01)).mean() < 0.15
+    assert ((table["pit"] < 0.05) == (RETURNS[FITTED:] < table["var_5"])).all()
+    assert np.quantile(fit.forecast(1, 50_000), 0.05) == pytest.approx(table["var_5"].iloc[0], abs=0.03)
+
+
+def test_nothing_reads_a_later_row(fit):
+    changed = RETURNS.mask(np.arange(700) == 500, -150.0)
+    usual, other = fit.backtest(RETURNS), fit.backtest(changed)
+    assert usual[:100].equals(other[:100]) and usual[["var_1", "var_5"]][:101].equals(other[["var_1", "var_5"]][:101])
+    assert np.isfinite(other).all().all() and -30 < other["log_density"].iloc[100] < -15
+
+    frame = fit.observed.frame.copy()
+    frame.iloc[300] = 9.0
+    edited = replace(fit, observed=replace(fit.observed, frame=frame), stored_networks=fit.forecaster.to_records())
+    assert edited.hidden()[:300].equals(fit.hidden()[:300])
+    assert edited.hidden()["value"].iloc[300] > fit.hidden()["value"].iloc[300] + 5
+
+
+def test_a_memory_that_is_carried_on_is_that_of_the_whole_path(macro):
+    past = macro.forecaster.checked[0].next_step.past
+    path, inputs = economy.economy_frame().to_numpy().T[None], economy.RATE.to_numpy().T
+    memories = ahead.remembered(macro.forecaster.checked[0].next_step, path[:, :, :100], inputs)
+    carried = past.recall(path[:, :, 100:110], inputs, np.array([[10]]), memories)
+    for one, whole in zip(carried, past.recall(path, inputs, np.array([[110]])), strict=True):
+        assert all(np.array_equal(part, vars(whole)[name]) for name, part in vars(one).items())
+
+
+def test_later_rows_reweigh_the_draws(macro):
+    next_step = macro.forecaster.checked[0].next_step
+    path, inputs = economy.economy_frame().to_numpy().T[None], economy.RATE.to_numpy().T
+    truth = np.array(list(economy.TRUTH.values()))
+    theta = next_step.encode(next_step.prior.to_normal(truth * [[1], [1.25]]))
+    _, log_weights = ahead.one_step_ahead(next_step, theta, path, inputs, 10)
+    assert (log_weights[0] == 0).all() and log_weights[-1, 0] > log_weights[-1, 1] + 1
+
+
+def test_a_scenario_moves_several_series_as_the_equations_say(macro):
+    own, policy, link = economy.TRUTH.values()
+    for rate in (-1.5, 1.5):
+        gaps = [macro.observed.frame["gap"].iloc[-1]]
+        for _ in range(6):
+            gaps.append(own * gaps[-1] + policy * rate)
+        paths = macro.forecast(6, 4000, inputs={"rate": rate})
+        assert paths.shape == (4000, 6, 2)
+        assert np.allclose(paths.mean(axis=0), np.column_stack([gaps[1:], link * np.array(gaps[:-1])]), atol=0.2)
+        assert np.allclose(paths[:, 0].std(axis=0), 1, atol=0.1)
+    future = economy.RATE["rate"].to_numpy()
+    for form in (economy.RATE, future, future[200:]):
+        assert np.array_equal(macro.forecast(4, 9, inputs=form), macro.forecast(4, 9, inputs=economy.RATE[200:204]))
+    with pytest.warns(UserWarning, match="extrapolation"):
+        macro.forecast(2, 9, inputs={"rate": 20})
+    for inputs, message in (
+        (None, "future values of rate"),
+        ([1, 2], "horizon of 10"),
+        (economy.RATE[210:], "between"),
+    ):
+        with pytest.raises(sa.InputError, match=message):
+            macro.forecast(inputs=inputs)
+
+
+def test_a_backtest_of_several_series_has_their_joint_density(macro):
+    own, policy, link = economy.TRUTH.values()
+    frame = economy.economy_frame()
+    last = frame["gap"].shift()
+    errors = (frame - pd.DataFrame({"gap": own * last + policy * economy.RATE["rate"], "prices": link * last}))[200:]
+    table = macro.backtest(frame[200:][["prices", "gap"]], inputs=economy.RATE)
+    assert abs(table["log_density"] - stats.norm.logpdf(errors).sum(axis=1)).mean() < 0.12
+    assert np.allclose(table[["pit", "pit_prices"]], stats.norm.cdf(errors), atol=0.08)
+    assert table.equals(macro.backtest(frame.join(economy.RATE)))
+    assert np.array_equal(table, macro.backtest(frame.to_numpy(), inputs=economy.RATE.to_numpy()))
+    assert np.allclose(table[:1], macro.backtest(frame[200:201], inputs=economy.RATE), atol=1e-4)
+    assert np.allclose(macro.hidden()["pressure"][1:], link * last[1:200], atol=0.1)
+    with pytest.raises(sa.InputError, match="need their inputs rate"):
+        macro.backtest(frame[200:])
+
+
+def test_later_rows_are_read_with_care(fit):
+    later = RETURNS[FITTED:]
+    for form in (RETURNS, later[::-1], later.to_numpy(), RETURNS.to_numpy()[300:], later.tz_localize("Asia/Tokyo")):
+        assert np.array_equal(fit.backtest(form), fit.backtest(later))
+    wrong = {
+        "None of these rows follows": RETURNS[:FITTED],
+        "None of these rows": RETURNS.to_numpy()[:100],
+        "same units": later / 100,
+        "NaN or infinite": later.mask(later > 2),
+        "these rows are weekly": later[::5],
+    }
+    for message, rows in wrong.items():
+        with pytest.raises(sa.InputError, match=message):
+            fit.backtest(rows)
+    with pytest.warns(UserWarning, match="taken to follow"):
+        fit.backtest(RETURNS[500:])
+
+
+def test_a_saved_fit_keeps_its_network_even_without_the_model(fit, tmp_path, no_training):
+    fit.save(tmp_path / "first")
+    sa.Fit.load(tmp_path / "first").save(tmp_path / "second")
+    for again in (sa.Fit.load(tmp_path / "second"), pickle.loads(pickle.dumps(fit))):
+        assert np.array_equal(again.forecast(3, 50), fit.forecast(3, 50))
+        assert np.array_equal(again.hidden(), fit.hidden())
+        assert again.check_forecasts().equals(fit.check_forecasts())
+
+
+def test_a_network_that_fails_its_check_gives_no_numbers(fit, monkeypatch):
+    assert (fit.check_forecasts()["finding"] == "ok").all()
+    trainings = []
+    monkeypatch.setattr(
+        forecaster, "learn_next_step", lambda *_: trainings.append(1) or fit.forecaster.checked[0].next_step
+    )
+    wild = replace(fit, draws=fit.draws.assign(sigma_n=6.0, sigma_v=5.0))
+    for use in (wild.forecast, wild.hidden, lambda: wild.backtest(RETURNS)):
+        with pytest.raises(sa.InputError, match="failed its check"):
+            use()
+    assert len(trainings) == 1 and not (wild.check_forecasts()["finding"] == "ok").any()
+
+
+def test_what_cannot_be_forecast_is_refused(fit, normal_posterior, no_training):
+    bare = normal_posterior.fit(np.random.default_rng(0).normal(size=normal_posterior.task.length))
+    refusals = {
+        "no hidden series": bare.hidden,
+        "no draws": replace(fit, draws=fit.draws[:0]).forecast,
+        "only moments": replace(fit, observed=replace(fit.observed, frame=None)).forecast,
+        "horizon must be": lambda: fit.forecast(0),
+        "takes no inputs": lambda: fit.forecast(inputs=[1.0] * 10),
+        "Unknown hidden series": lambda: fit.hidden(["valeu"]),
+    }
+    for message, use in refusals.items():
+        with pytest.raises(sa.InputError, match=message):
+            use()
+
+
+def test_risk_by_horizon_is_that_of_summed_normal_returns():
+    paths = np.random.default_rng(0).normal(size=(200_000, 4, 2))
+    table = risk.by_horizon(paths, {"returns": "returns", "rate": "levels"}, [4])
+    columns = ["volatility", "var_1", "es_1", "var_5", "es_5"]
+    exact = np.array([1, -2.326, -2.665, -1.645, -2.063])
+    assert np.allclose(table[columns], [2 * exact, exact], rtol=0.015)
