@@ -11,7 +11,7 @@ from sbi_abm.errors import InputError
 
 N = 80
 RNG = np.random.default_rng(1)
-DAYS = pd.bdate_range("2021-03-01", periods=N)
+DAYS = pd.bdate_range("2021-03-01", periods=N, unit="us")
 CLOSE = (1500 * np.exp(RNG.normal(0, 0.01, N).cumsum())).round(2)
 PREVIOUS = np.r_[1500, CLOSE[:-1]]
 OPEN = (PREVIOUS * np.exp(RNG.normal(0, 0.003, N))).round(2)
@@ -126,7 +126,7 @@ def test_a_fall_that_the_other_columns_share_stays(save):
 
 @pytest.mark.parametrize(("step", "fall", "rebound"), [("D", 0.655, 1.04), ("D", 0.52, 1.06), ("B", 0.66, 1.09)])
 def test_a_crash_has_an_aftershock(step, fall, rebound):
-    prices = pd.Series(CLOSE, pd.date_range("2020", periods=N, freq=step))
+    prices = pd.Series(CLOSE, pd.date_range("2020", periods=N, freq=step), copy=True)
     prices.iloc[40:] *= fall
     with pytest.raises(InputError, match="split"):
         read_returns(prices)

@@ -16,7 +16,7 @@ from sbi_abm.errors import InputError
 
 N = 400
 RNG = np.random.default_rng(0)
-DAYS = pd.bdate_range("2019-01-02", periods=N, name="Date")
+DAYS = pd.bdate_range("2019-01-02", periods=N, name="Date", unit="us")
 BARS = pd.DataFrame(
     {"Close": 100 * np.exp(RNG.normal(0, 0.01, N).cumsum()), "Volume": RNG.integers(10**5, 10**6, N) * 1.0}, DAYS
 )

@@ -22,6 +22,8 @@ BREAK = 6  # how many times the usual move a price jumps where another asset beg
 
 
 class Asset(NamedTuple):
+    """Where one asset's values lie, before they are read."""
+
     name: str
     place: str  # within the source: "AAA in column 'Close'"
     origin: str  # "sheet 'Daily' of prices.xlsx"
@@ -47,7 +49,7 @@ class Catalogue:
         identifiers = identifiers or [i for i in free if _tells_assets_apart(table, i, when)][:1]
         self.stacks: dict = {(): slice(None)}  # each asset's rows, under all that they call it: a number, a ticker
         if identifiers:
-            text = table.cells.loc[when.notna(), identifiers].astype("str").fillna("").apply(lambda c: c.str.strip())
+            text = table.cells.loc[when.notna(), identifiers].astype("string").fillna("").apply(lambda c: c.str.strip())
             groups = text.groupby(text.iloc[:, 0].str.casefold(), sort=False)  # aapl is AAPL
             self.stacks = {tuple(pd.unique(rows.to_numpy().ravel("F"))): rows.index for _, rows in groups}
         # A known name counts whatever it holds, so that a bad cell is reported and no other column taken instead.
@@ -105,6 +107,7 @@ def find_assets(catalogues: list[Catalogue], column: str | int | None) -> list[A
 
 
 def find_asset(catalogues: list[Catalogue], column: str | int | None) -> Asset:
+    """The one asset that a name stands for. Several are an error that lists them."""
     found = find_assets(catalogues, column)
     if len(found) > 1:
         raise InputError(

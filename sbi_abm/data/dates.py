@@ -38,6 +38,7 @@ UNIT = "datetime64[us]"
 
 
 def _plain(day: str) -> str:
+    """A day's words and numbers, parted by spaces, in a form that FORMATS or ORDERS can read."""
     text = " ".join(re.findall(r"\d+|[^\d ]+", words(day)))
     for pattern, replacement in REWRITES.items():
         text = re.sub(pattern, replacement, text)
@@ -90,12 +91,14 @@ def from_text(cells: pd.Series, dayfirst: bool | None) -> np.ndarray:
 
 
 def since_midnight(clocks: pd.Series) -> np.ndarray:
+    """Times of day, such as "9:30 PM", as spans of time."""
     codes, distinct = pd.factorize(clocks, use_na_sentinel=False)
     times = pd.to_datetime("1970-01-01 " + distinct, format="mixed", errors="coerce", utc=True)
     return (times.tz_localize(None).to_numpy(dtype=UNIT) - np.datetime64("1970-01-01"))[codes]
 
 
 def _days(cells: pd.Series, dayfirst: bool | None) -> pd.Series:
+    """Dates with no time of day, in any spelling."""
     text = _in_english(cells.map(_plain))
     open_order = text.str.fullmatch(r"\d\d? \d\d? \d\d(?:\d\d)?")
     days = _by_formats(text.mask(open_order), FORMATS)

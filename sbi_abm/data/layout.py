@@ -20,6 +20,7 @@ Rows = list[list[str]]
 
 
 def split_text(text: str, separator: str | None = None) -> Table:
+    """The table in a text, without its titles and notes. The separator is inferred unless it is given."""
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     separator = separator or _separator(text[: 1 << 22].split("\n")[:HEAD])
     # Arrow sees no quote behind a space, and nobody quotes the comma in May 21, 2021.
@@ -61,6 +62,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _words(cells: list[str]) -> int:
+    """The number of cells that are neither values nor gaps."""
     return sum(not (MISSING.fullmatch(cell) or _is_value(cell)) for cell in cells)
 
 

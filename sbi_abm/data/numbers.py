@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 GARBLED = "\ufffd"  # what a byte becomes where the encoding does not know it
-MISSING = re.compile("(?i)[-.?\u2013\u2014\ufffd]{0,2}|#?n/?a(?: n/a)?|n[.]a[.]|nan|<na>|null|none|nd|#nv|missing")
+# One group, since pandas 2 anchors only the first and last of bare alternatives.
+MISSING = re.compile("(?i:[-.?\u2013\u2014\ufffd]{0,2}|#?n/?a(?: n/a)?|n[.]a[.]|nan|<na>|null|none|nd|#nv|missing)")
 CURRENCY = f"(?:[A-Z]{{0,2}}[$€£¥₹₩₽₺¢{GARBLED}]|USD|EUR|GB[PXp]|JPY|CHF|CAD|AUD|CNY|INR|PLN|SEK|NOK|DKK|zł|kr)"
 GROUPING = f" '\u2019{GARBLED}"
 ORNAMENT = f"^([-+(]?){CURRENCY} ?|[ {GARBLED}]?(?:{CURRENCY}|%)$"

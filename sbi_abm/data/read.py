@@ -23,16 +23,24 @@ REMEDY = f"Closing the gap would shift every later row: fill it in, delete a bla
 def read_returns(
     source: object, column: str | int | None = None, kind: str | None = None, **options: Unpack[Options]
 ) -> pd.Series:
-    """Read one asset.
+    """Reads one asset's prices or returns, in whatever form they were saved.
 
     Args:
-        source: A path, "-" for standard input, a name in BUILT_IN, an array, a Series or a DataFrame.
+        source: A path; "-" for standard input; "sp500", "nasdaq" or "wti"; an array, a Series or a DataFrame.
         column: The name of a column, an asset or a sheet; a position from 1 where there are no names.
-        kind: What the column holds, one of KINDS. "raw" gives its values unchanged.
-        options: start, end, dayfirst, decimal, jumps and encoding, which `Options` explains.
+        kind: What the column holds, where that cannot be inferred: "price", "log-price", "log-return",
+            "simple-return", or one of the last two with "-percent". "raw" gives its values unchanged.
+        **options: Those of [every reader][sbi_abm.data.series.Options].
 
     Returns:
         Percent log returns by date, oldest first. `attrs["read"]` says what was read and what was dropped.
+
+    Example:
+        >>> sa.read_returns("sp500", start="2008-10-09", end="2008-10-13").round(2)
+        date
+        2008-10-10    -1.18
+        2008-10-13    10.96
+        Name: sp500, dtype: float64
     """
     with _about(source):
         asset = find_asset(_open(source, kind, options), column)
@@ -42,13 +50,20 @@ def read_returns(
 def read_assets(
     source: object, columns: str | Sequence | None = "all", kind: str | None = None, **options: Unpack[Options]
 ) -> dict[str, pd.Series | InputError]:
-    """Read many assets from one reading of a file, or from a list of paths. The rest is as in `read_returns`.
+    """Reads many assets, from one file or from several.
 
     Args:
-        columns: Their names, "all", or None where the source must hold one asset.
+        source: As in `read_returns`, or a list of paths.
+        columns: The assets' names, "all", or None where each source must hold one asset.
+        kind: As in `read_returns`.
+        **options: Those of [every reader][sbi_abm.data.series.Options].
 
     Returns:
         Each asset's returns by name. With "all", one that cannot be read has its error in place of a series.
+
+    Example:
+        >>> list(sa.read_assets(["sp500", "wti"], start="2018"))
+        ['sp500', 'wti']
     """
     results: dict[str, pd.Series | InputError] = {}
     names = [columns] if isinstance(columns, str | int | None) else list(columns)
@@ -74,15 +89,21 @@ def read_assets(
 def read_series(
     source: object, columns: Mapping | Sequence | None = None, *, kinds: dict | None = None, **options: Unpack[Options]
 ) -> pd.DataFrame:
-    """Read several series, or a model's inputs, lined up by date. The rest is as in `read_returns`.
+    """Reads several series, or a model's inputs, lined up by date.
 
     Args:
+        source: As in `read_returns`.
         columns: Each series' column by the series' name; or names that columns have; or None for all with numbers.
-        kinds: One of KINDS by a series' name. Without it, "returns" is read as by `read_returns`, "volume" becomes
-            the log of volume over its trailing mean, and the others are taken as they stand.
+        kinds: A kind, as in `read_returns`, by a series' name. Without one, "returns" is read as by `read_returns`,
+            "volume" becomes the log of volume over its trailing mean, and the others are taken as they stand.
+        **options: Those of [every reader][sbi_abm.data.series.Options].
 
     Returns:
-        A column for each series, oldest first. `attrs["read"]` says what was read and what was dropped.
+        A frame (periods, series), oldest first. `attrs["read"]` says what was read and what was dropped.
+
+    Example:
+        >>> sa.read_series("sp500", {"returns": "Adj Close", "volume": "Volume"}).shape
+        (5030, 2)
     """
     kinds = kinds or {}
     with _about(source):

@@ -24,12 +24,23 @@ OTHER_PERIOD = "choose a period with start= and end= (--start, --end)"
 
 
 class Options(TypedDict, total=False):
-    start: str | int | date | None  # the first date to use, such as "2020-01-31" or "2020"
-    end: str | int | date | None  # the last
-    dayfirst: bool | None  # whether 01/02/2020 is in February, where the dates do not settle it
-    decimal: str | None  # "." or ",", where the numbers do not settle it
-    jumps: str | None  # "keep" or "drop" a suspected split or slip of units, which is otherwise an error
-    encoding: str | None  # of a text with no byte-order mark, if it is not UTF-8
+    """The keyword options that every reader takes.
+
+    Attributes:
+        start: The first date to use, such as "2020-01-31" or "2020".
+        end: The last.
+        dayfirst: Whether 01/02/2020 is in February, where the dates do not settle it.
+        decimal: "." or ",", where the numbers do not settle it.
+        jumps: "keep" or "drop" a suspected split or slip of units, which is otherwise an error.
+        encoding: Of a text with no byte-order mark, if it is not UTF-8.
+    """
+
+    start: str | int | date | None
+    end: str | int | date | None
+    dayfirst: bool | None
+    decimal: str | None
+    jumps: str | None
+    encoding: str | None
 
 
 class Reading:
@@ -79,6 +90,7 @@ class Reading:
             raise InputError(f"{row} holds {self._cell(rows.iloc[0])[:60]!r} for {self.asset.place}{others}, {problem}")
 
     def _parse(self, kind: str | None, decimal: str) -> pd.DataFrame:
+        """The first `rows`: NaN for a gap, and infinite for a cell that is no number."""
         cells = self.table.cells[self.asset.column].loc[self.asset.when.index]
         mark = "[.,]" if self.table.separator == ";" else ","
         if not decimal and len(unclear := cells[cells.astype("str").str.contains(rf"\d{mark}\d{{3}}")]):
@@ -140,6 +152,7 @@ class Reading:
         self.empty = empty.drop(self.rows.index, errors="ignore") if len(empty) else empty
 
     def _settle_kind(self, kind: str | None) -> str:
+        """The kind that was given, or that the prices beside it show, or that its name and values suggest."""
         signs = self._cell(self.rows.row.iloc[0]).endswith("%")
         if kind:
             return kind + "-percent" if signs and kind.endswith("return") else kind  # 1.5% is 0.015
@@ -189,6 +202,7 @@ class Reading:
             self._drop(np.isnan(self.values))
 
     def _settle_jumps(self, prices: np.ndarray, jumps: str | None) -> None:
+        """Refuses, keeps or drops the returns that look like splits."""
         suspect = suspect_jumps(self.values, pace.never_closes(self.rows.index))
         cause = "an unadjusted split, or a change of units such as pence for pounds"
         # Another column speaks of one row at a time, so not of a return that bridges an empty one.

@@ -18,6 +18,8 @@ MAX_COLUMNS = 20_000
 
 @dataclass(frozen=True)
 class Table:
+    """Cells, with the names of their columns."""
+
     cells: pd.DataFrame  # columns 0, 1, ... of text, numbers or times; the index is the row that a message names
     names: list[str]  # "" where a column has none
     title: str = ""  # whatever stands above the header
@@ -33,7 +35,8 @@ class Table:
     def samples(self) -> list[list[str]]:
         """Each column's filled cells on rows spread over the table: enough to tell what it holds."""
         rows = np.unique(np.linspace(0, len(self.cells) - 1, 200).astype(int))
-        columns = np.char.strip(self.cells.iloc[rows].astype(object).fillna("").to_numpy(dtype=str).T).tolist()
+        cells = self.cells.iloc[rows].astype(object).to_numpy(na_value="")
+        columns = np.char.strip(cells.astype(str).T).tolist()
         return [[cell for cell in column if not MISSING.fullmatch(cell)] for column in columns]
 
     def mostly(self, column: int, test: Callable[[str], object]) -> bool:
