@@ -2,6 +2,15 @@
 
 Throughout, `draws` is an array (series, draws, parameters) and `truth` is (series, parameters).
 A posterior that equals the prior is perfectly calibrated, so read `contraction` beside the rest.
+
+Example:
+    Draws that are half as wide as they should be:
+
+    >>> from sbi_abm.diagnostics.calibration import coverage, fault, ranks
+    >>> rng = np.random.default_rng(0)
+    >>> truth, draws = rng.normal(0, 1, (500, 1)), rng.normal(0, 0.5, (500, 200, 1))
+    >>> coverage(draws, truth, 0.9).round(1), fault(ranks(draws, truth)[:, 0])
+    (array([0.6]), 'too narrow')
 """
 
 import numpy as np
@@ -23,18 +32,31 @@ def untied(values: np.ndarray, prior: Prior, purpose: str) -> np.ndarray:
 
 
 def ranks(draws: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Simulation-based calibration: the share of draws below the truth, uniform for a right posterior."""
+    """Simulation-based calibration (Talts et al. 2018): the share of draws below the truth.
+
+    Returns:
+        Shape (series, parameters). Each column is uniform for a right posterior.
+    """
     return ((draws < truth[:, None]).sum(axis=1) + 0.5) / (draws.shape[1] + 1)
 
 
 def coverage(draws: np.ndarray, truth: np.ndarray, level: float = 0.9) -> np.ndarray:
-    """For each parameter, how often the central interval holds the truth."""
+    """How often the central interval of this `level` holds the truth; shape (parameters,)."""
     low, high = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], axis=1, method="weibull")  # unbiased cover
     return ((low <= truth) & (truth <= high)).mean(axis=0)
 
 
 def tarp_ranks(draws: np.ndarray, truth: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """Lemos et al.'s joint test: the share of draws nearer than the truth to a random reference point."""
+    """The joint test of Lemos et al. (2023): the share of draws nearer than the truth to a random reference point.
+
+    Args:
+        draws: Shape (series, draws, parameters).
+        truth: Shape (series, parameters).
+        references: A point for each series, shape (series, parameters), drawn without regard to the truth.
+
+    Returns:
+        Shape (series,), uniform for a right posterior.
+    """
     radius = np.linalg.norm(truth - references, axis=-1, keepdims=True)
     return ranks(np.linalg.norm(draws - references[:, None], axis=-1, keepdims=True), radius)[:, 0]
 
@@ -62,7 +84,15 @@ def information_gain(log_posterior: np.ndarray, log_prior: np.ndarray) -> tuple[
 
 
 def fault(values: np.ndarray, tests: int = 1) -> str:
-    """What one column of ranks says of a posterior: "ok", or how it is wrong."""
+    """What one column of ranks says of a posterior.
+
+    Args:
+        values: Ranks, shape (series,).
+        tests: How many columns are judged together, and so share the chance of a false alarm.
+
+    Returns:
+        "ok", "too narrow", "too wide", "too high" or "too low".
+    """
     # A wrong width moves both tails at once, which shows best when the ranks are folded about the middle.
     folded = abs(2 * values - 1)
     shift, width = float(gap_from_uniform(values)), float(gap_from_uniform(folded))

@@ -28,6 +28,8 @@ GOLDEN_RATIO = 0.6180339887  # its multiples spread evenly over the unit interva
 
 @dataclass(frozen=True)
 class Mode:
+    """One peak of a parameter's posterior, with its share of the draws."""
+
     weight: float
     low: float  # of its own 90% interval
     median: float
@@ -67,6 +69,7 @@ class TradeOff:
 
 
 def parameters(draws: np.ndarray, prior: Prior) -> dict[str, Identification]:
+    """What the data say of each parameter, by name."""
     return parameters_of_each(draws[None], prior)[0]
 
 
@@ -82,12 +85,12 @@ def _identify(ordered: np.ndarray, prior: Prior, name: str) -> list[Identificati
     discrete = prior[name].discrete
     quantiles = _prior_quantiles(ordered, prior, name)
     known = []
-    for values, places, runs in zip(ordered, quantiles, split_modes(quantiles), strict=True):
+    for values, shares_below, runs in zip(ordered, quantiles, split_modes(quantiles), strict=True):
         modes = tuple(Mode((run.stop - run.start) / len(values), *_interval(values[run])) for run in runs)
-        kept = sum(high - low for low, _, high in (_interval(places[run]) for run in runs))
-        narrowed = 1.0 if discrete and modes[0].low == modes[-1].high else max(0.0, 1 - kept / 0.9)
+        prior_mass = sum(high - low for low, _, high in (_interval(shares_below[run]) for run in runs))
+        narrowed = 1.0 if discrete and modes[0].low == modes[-1].high else max(0.0, 1 - prior_mass / 0.9)
         # An integer's lowest and highest values are as good an answer as any.
-        edge, stuck = ("", False) if discrete else _edge(places, prior[name])
+        edge, stuck = ("", False) if discrete else _edge(shares_below, prior[name])
         known.append(Identification(narrowed, edge, stuck, modes))
     return known
 
@@ -106,18 +109,18 @@ def _prior_quantiles(ordered: np.ndarray, prior: Prior, name: str) -> np.ndarray
 
 def _edge(quantiles: np.ndarray, marginal: Marginal) -> tuple[str, bool]:
     """The bound that these sorted quantiles press on, if any, and whether they are stuck on it."""
-    crowd = int(EDGE_MASS * len(quantiles))
+    crowded = int(EDGE_MASS * len(quantiles))
     low, _, high = _interval(quantiles)
-    reach = EDGE_GAP * (high - low) + 1e-4
-    if np.isfinite(marginal.low) and quantiles[crowd] < EDGE_BAND and low <= reach:
+    near = EDGE_GAP * (high - low) + 1e-4
+    if np.isfinite(marginal.low) and quantiles[crowded] < EDGE_BAND and low <= near:
         return "low", high < STUCK_BAND
-    if np.isfinite(marginal.high) and 1 - quantiles[-1 - crowd] < EDGE_BAND and 1 - high <= reach:
+    if np.isfinite(marginal.high) and 1 - quantiles[-1 - crowded] < EDGE_BAND and 1 - high <= near:
         return "high", 1 - low < STUCK_BAND
     return "", False
 
 
 def trade_offs(draws: np.ndarray, prior: Prior, known: dict[str, Identification]) -> list[TradeOff]:
-    """Strongest first. `known` is what `parameters` says of these draws."""
+    """The pairs of parameters that offset each other, strongest first. `known` is what `parameters` says of them."""
     names = list(prior)
     columns = np.ascontiguousarray(draws.T)
     correlation = _rank_correlations(columns)

@@ -12,7 +12,14 @@ LIGHTEST = 0.04  # a smaller share of the draws is no mode
 
 
 def split_modes(ordered: np.ndarray) -> list[list[slice]]:
-    """For each row of sorted draws, the run of them that belongs to each mode: one where there is no clear valley."""
+    """Parts the draws of many posteriors at their valleys.
+
+    Args:
+        ordered: One parameter's draws, shape (posteriors, draws), with each row sorted.
+
+    Returns:
+        For each row, the run of draws that belongs to each mode: one run where there is no clear valley.
+    """
     counts = _histograms(ordered)
     mirrored = np.pad(counts, ((0, 0), (2, 2)), "symmetric")
     density = np.lib.stride_tricks.sliding_window_view(mirrored, len(SMOOTHING), axis=1) @ SMOOTHING
@@ -21,9 +28,9 @@ def split_modes(ordered: np.ndarray) -> list[list[slice]]:
     lower_peak = np.minimum(peak_below, peak_above)
 
     # Resampled draws repeat, and then count for less than their number.
-    places = np.arange(ordered.shape[1])
-    first_copy = np.maximum.accumulate(places * (ordered != np.roll(ordered, 1, axis=1)), axis=1)
-    repeats = (2 * (places - first_copy) + 1).mean(axis=1, keepdims=True)  # the sum of squared counts, over their sum
+    ranks = np.arange(ordered.shape[1])
+    first_copy = np.maximum.accumulate(ranks * (ordered != np.roll(ordered, 1, axis=1)), axis=1)
+    repeats = (2 * (ranks - first_copy) + 1).mean(axis=1, keepdims=True)  # the sum of squared counts, over their sum
     error = np.sqrt(repeats * (SMOOTHING**2).sum() * (lower_peak + density))
     in_a_valley = (density < VALLEY * lower_peak) & (lower_peak - density > SIGNIFICANCE * error)
     runs = [[slice(0, ordered.shape[1])] for _ in ordered]
@@ -41,6 +48,7 @@ def _histograms(ordered: np.ndarray) -> np.ndarray:
 
 
 def _cut(counts: np.ndarray, density: np.ndarray, valley_bins: np.ndarray) -> list[slice]:
+    """Cuts one row at the floor of each valley that leaves enough draws on both sides."""
     total = int(counts.sum())
     cuts = [0]
     for valley in np.split(valley_bins, 1 + np.flatnonzero(np.diff(valley_bins) > 1)):

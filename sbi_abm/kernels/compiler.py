@@ -19,6 +19,7 @@ from typing import Any
 import numba
 import numpy as np
 from numba.core import compiler, ir, ir_utils, typeinfer, types
+from numba.core.base import BaseContext
 from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.dispatcher import Dispatcher
 from numba.core.errors import TypingError
@@ -29,6 +30,7 @@ from numba.extending import intrinsic, overload
 from numba.np.ufunc.dufunc import DUFunc
 
 from sbi_abm.kernels import declared, maths
+from sbi_abm.kernels.declared import Options
 from sbi_abm.kernels.digest import Digest, Lifetime, digest
 from sbi_abm.kernels.jit import ALWAYS, INLINE, SUMS, is_built_in, kernel
 
@@ -41,12 +43,12 @@ NUMBA_DEFAULTS = {"error_model": "python", "fastmath": False}
 _built: dict[Digest, Any] = {}
 
 
-def cached(template: Callable, **bindings: Any) -> Dispatcher:
+def cached(template: Callable, **bindings: object) -> Dispatcher:
     """`template` compiled with `bindings` as its globals, and kept on disk where that is safe and possible."""
     return _build(_copy(template, bindings), SUMS, on_disk=True)
 
 
-def fresh(function: Callable, inherited: dict[str, Any] = NUMBA_DEFAULTS) -> Dispatcher:
+def fresh(function: Callable, inherited: Options = NUMBA_DEFAULTS) -> Dispatcher:
     """A numba function as its source, and that of its callees, reads now. A callee inherits its caller's arithmetic."""
     return _build(function, _options(function, declared.options(function), FreshCompiler, inherited))
 
@@ -57,7 +59,7 @@ def as_step(function: Callable, double: bool) -> Dispatcher:
     return _build(function, _options(function, declared.options(function), pipeline, INLINE))
 
 
-def _options(function: Callable, given: dict[str, Any], pipeline: type, inherited: dict[str, Any]) -> dict[str, Any]:
+def _options(function: Callable, given: Options, pipeline: type, inherited: Options) -> Options:
     """Those that the author gave, over the inherited ones."""
     options = inherited | {"boundscheck": not is_built_in(function)} | given | ALWAYS
     options["parallel"] = False  # paths already fill the cores, and numba's own threads neither nest nor repeat
@@ -70,7 +72,7 @@ def _options(function: Callable, given: dict[str, Any], pipeline: type, inherite
     return options | {"pipeline_class": pipeline}
 
 
-def _copy(function: Any, bindings: dict[str, Any]) -> FunctionType:
+def _copy(function: Callable, bindings: dict[str, object]) -> FunctionType:
     source = declared.source(function)
     # A cached function imports its module by name when it loads, and a user's file may not be importable.
     # An `objmode` block, which is never cached, finds its globals only where the function has no module.
@@ -88,12 +90,12 @@ def _compiler_version() -> str:
     return f"{hashlib.sha256(source).hexdigest()} {numba.config.BOUNDSCHECK}"  # type: ignore[attr-defined]
 
 
-def _named(options: dict[str, Any]) -> dict[str, Any]:
+def _named(options: Options) -> Options:
     """With the pipeline by name, since the compiler's version stands for its code."""
     return options | {"pipeline_class": str(options.get("pipeline_class"))}
 
 
-def _build(function: Callable, options: dict[str, Any], on_disk: bool = False) -> Dispatcher:
+def _build(function: Callable, options: Options, on_disk: bool = False) -> Dispatcher:
     copy = _copy(function, {})
     signatures = declared.signatures(function)
     recipe = (_named(options), signatures, on_disk, _compiler_version())
@@ -119,7 +121,7 @@ def _build(function: Callable, options: dict[str, Any], on_disk: bool = False) -
     return built
 
 
-def _rebuilt(helper: Any, pipeline: type, inherited: dict[str, Any]) -> Any:
+def _rebuilt(helper: object, pipeline: type, inherited: Options) -> object:
     """What compiled code should call in place of `helper`. Anything that is no user's function is returned as it is."""
     if type(helper) is tuple:
         helpers = tuple(_rebuilt(one, pipeline, inherited) for one in helper)
@@ -131,9 +133,8 @@ def _rebuilt(helper: Any, pipeline: type, inherited: dict[str, Any]) -> Any:
         return helper
     if hasattr(helper, "digest"):
         return helper
-    if templates := declared.overloads(helper):
-        choices = [(one._overload_func, _options(helper, one._jit_options, pipeline, inherited)) for one in templates]
-        return _overloaded(helper, choices)
+    if overloads := declared.overloads(helper):
+        return _overloaded(helper, [(one, _options(helper, given, pipeline, inherited)) for one, given in overloads])
     options = _options(helper, declared.options(helper), pipeline, inherited)
     built = _build(helper, options)
     if not isinstance(helper, DUFunc):
@@ -147,7 +148,7 @@ def _rebuilt(helper: Any, pipeline: type, inherited: dict[str, Any]) -> Any:
     return _overloaded(helper, [(choose, INLINE)])
 
 
-def _overloaded(helper: Callable, choices: list[tuple[Callable, dict[str, Any]]]) -> Callable:
+def _overloaded(helper: Callable, choices: list[tuple[Callable, Options]]) -> Callable:
     """A function with these overloads, each with its options. It is new, since numba keeps what an overload gave."""
     stand_in = _copy(helper, {})
     key = digest(helper, id(helper), [_named(options) for _, options in choices])
@@ -163,17 +164,17 @@ def _overloaded(helper: Callable, choices: list[tuple[Callable, dict[str, Any]]]
 
 
 @intrinsic
-def _narrow(typing_context: Any, value: types.Type) -> tuple:
+def _narrow(typing_context: object, value: types.Type) -> tuple:
     """float64 to float32, and anything else unchanged. LLVM then folds the arithmetic before it to float32."""
     target = types.float32 if value == types.float64 else value
 
-    def generate(context: Any, builder: Any, signature: Any, args: list) -> Any:
+    def generate(context: BaseContext, builder: object, signature: object, args: list) -> object:
         return impl_ret_borrowed(context, builder, target, context.cast(builder, args[0], value, target))
 
     return target(value), generate
 
 
-def _constant(function_ir: ir.FunctionIR, node: Any) -> Any:
+def _constant(function_ir: ir.FunctionIR, node: object) -> object:
     """The object behind a global, a constant or a module's attribute; otherwise None."""
     if isinstance(node, ir.Global | ir.FreeVar | ir.Const):
         return node.value
@@ -192,7 +193,7 @@ class RebuildHelpers(FunctionPass):
     def __init__(self) -> None:
         super().__init__()
 
-    def run_pass(self, state: Any) -> bool:
+    def run_pass(self, state: compiler.StateDict) -> bool:
         inherited = {"error_model": state.flags.error_model, "fastmath": state.flags.fastmath.flags or False}
         assignments = [one for block in state.func_ir.blocks.values() for one in block.find_insts(ir.Assign)]
         # A helper whose attribute is read, as in `ufunc.reduce`, has to stay the kind of object that it is.
@@ -202,7 +203,7 @@ class RebuildHelpers(FunctionPass):
             rebuilt = _rebuilt(constant, type(state.pipeline), inherited)
             if rebuilt is not constant and assignment.target.name not in owners:
                 assignment.value = ir.Global("helper", rebuilt, assignment.loc)
-        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        declared.reindex(state.func_ir)
         return True
 
 
@@ -215,7 +216,7 @@ class RewriteStep(FunctionPass):
     def __init__(self) -> None:
         super().__init__()
 
-    def run_pass(self, state: Any) -> bool:
+    def run_pass(self, state: compiler.StateDict) -> bool:
         double = isinstance(state.pipeline, DoubleStepCompiler)
         for block in state.func_ir.blocks.values():
             statements, block.body = block.body, []
@@ -223,11 +224,11 @@ class RewriteStep(FunctionPass):
                 if isinstance(statement, ir.Assign):
                     statement.value = self._rewritten(statement.value, state.func_ir, block, double)
                 block.append(statement)
-        state.func_ir._definitions = ir_utils.build_definitions(state.func_ir.blocks)
+        declared.reindex(state.func_ir)
         return True
 
     def _rewritten(self, node: Any, function_ir: ir.FunctionIR, block: ir.Block, double: bool) -> Any:
-        def named(value: Any) -> ir.Var:
+        def named(value: ir.Expr | ir.Global) -> ir.Var:
             variable = block.scope.make_temp(node.loc)
             block.append(ir.Assign(value, variable, node.loc))
             return variable
@@ -253,6 +254,8 @@ class RewriteStep(FunctionPass):
 
 
 class FreshCompiler(compiler.CompilerBase):
+    """Numba's usual pipeline, with `RebuildHelpers` added."""
+
     def define_pipelines(self) -> list:
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         if isinstance(self, StepCompiler):

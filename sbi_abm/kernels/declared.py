@@ -1,4 +1,7 @@
-"""What was declared to numba about a function, in each of the ways that numba offers."""
+"""What was declared to numba about a function, in each of the ways that numba offers.
+
+Numba has no public way to ask, so this is the one file that uses its private names.
+"""
 
 import builtins
 import random
@@ -7,6 +10,7 @@ from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
+from numba.core import ir, ir_utils
 from numba.core.ccallback import CFunc
 from numba.core.dispatcher import Dispatcher
 from numba.core.typing.templates import Signature, builtin_registry
@@ -15,6 +19,7 @@ from numba.np.ufunc.dufunc import DUFunc
 LIBRARIES = {"numba", "numpy", "scipy", "llvmlite", "math", "cmath", "random", "operator", "_operator"}
 COPIES = f"{__package__}.compiler"  # the module of every function that is rebuilt here, a user's included
 Compiled = Dispatcher | DUFunc | CFunc
+Options = dict[str, Any]  # the keywords of a numba decorator
 
 
 def is_library_code(value: object) -> bool:
@@ -34,13 +39,13 @@ def is_jitclass(value: object) -> bool:
     return isinstance(value, type) and hasattr(value, "class_type")
 
 
-def source(function: Any) -> Any:
+def source(function: object) -> FunctionType:
     """The Python function behind a compiled one."""
     inner: Any = getattr(function, "_dispatcher") if isinstance(function, DUFunc) else function  # noqa: B009
     return getattr(inner, "_pyfunc" if isinstance(inner, CFunc) else "py_func", inner)
 
 
-def options(function: Any) -> dict[str, Any]:
+def options(function: object) -> Options:
     """The keywords given to its decorator."""
     if not isinstance(function, Compiled):
         return {}
@@ -49,7 +54,7 @@ def options(function: Any) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None and name not in ("nopython", "target")}
 
 
-def signatures(function: Any) -> list[Signature]:
+def signatures(function: object) -> list[Signature]:
     """Those given to its decorator, to which numba casts arguments and result. Empty where it takes any types."""
     private: Any = function  # numba's stubs leave these attributes out
     if isinstance(function, CFunc):
@@ -59,9 +64,10 @@ def signatures(function: Any) -> list[Signature]:
     return private.nopython_signatures if isinstance(function, Dispatcher) and not private._can_compile else []
 
 
-def overloads(function: Callable) -> list[Any]:
-    """The templates by which `@overload` or `@register_jitable` tell numba what to compile in its place."""
-    return [one for one in builtin_registry.functions if one.key is function and hasattr(one, "_overload_func")]
+def overloads(function: Callable) -> list[tuple[Callable, Options]]:
+    """What `@overload` or `@register_jitable` tell numba to compile in its place, each with its options."""
+    templates = [one for one in builtin_registry.functions if one.key is function and hasattr(one, "_overload_func")]
+    return [(one._overload_func, one._jit_options) for one in templates]
 
 
 def extensions() -> list[tuple[str, Callable]]:
@@ -86,3 +92,8 @@ def methods(jitclass: Any) -> list[dict[str, Dispatcher]]:
     """The tables in which numba looks up a jitclass's methods and properties."""
     kind = jitclass.class_type
     return [kind.jit_methods, kind.jit_static_methods, *kind.jit_props.values()]
+
+
+def reindex(function_ir: ir.FunctionIR) -> None:
+    """Renews numba's table of where each variable is defined, after a compiler pass has edited the code."""
+    function_ir._definitions = ir_utils.build_definitions(function_ir.blocks)

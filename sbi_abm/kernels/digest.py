@@ -8,7 +8,7 @@ import hashlib
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, EnumMeta, IntEnum
 from functools import lru_cache, partial
@@ -37,6 +37,8 @@ class Lifetime(IntEnum):
 
 @dataclass(frozen=True)
 class Digest:
+    """The hash as `text`, and how long code that was compiled under it stays valid."""
+
     text: str
     lifetime: Lifetime
     links: tuple[int, ...]  # the identities of the objects that tie it to this process
@@ -59,7 +61,7 @@ def mentions(function: Callable, *words: str) -> bool:
 class _Walk:
     """Hashes all that can be reached from some values, breadth first."""
 
-    def __init__(self, values: Any, with_state: bool = True) -> None:
+    def __init__(self, values: Iterable[object], with_state: bool = True) -> None:
         self._with_state = with_state
         self.hash = hashlib.sha256()
         self.lifetime = Lifetime.DISK
@@ -80,7 +82,7 @@ class _Walk:
             if not waiting:
                 waiting.extend(self._reached_by_name())
 
-    def _parts_once(self, value: Any) -> list:
+    def _parts_once(self, value: object) -> list:
         if not isinstance(value, tuple | frozenset | np.generic | CodeType):  # which cannot hold themselves
             if id(value) in self._seen:
                 return [self._seen[id(value)][0]]
@@ -133,9 +135,8 @@ class _Walk:
         for default in defaults:
             if isinstance(default, Dispatcher):  # the compiler never meets it, so cannot rebuild it
                 self._link(default)
-        overloads = [(one._overload_func, one._jit_options) for one in declared.overloads(function)]
         # The overload that `register_jitable` makes is numba's code, and returns the function itself.
-        return [code, read, defaults, overloads]
+        return [code, read, defaults, declared.overloads(function)]
 
     def _constant(self, value: Any) -> list:
         if isinstance(value, Enum):
@@ -191,7 +192,7 @@ def _names(code: CodeType, *operations: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(names))
 
 
-def _visible_parts(value: Any) -> list:
+def _visible_parts(value: object) -> list:
     """Of an object of any other kind: never all that matters, but what shows an edit to a plain Python model."""
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]

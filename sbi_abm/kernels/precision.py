@@ -113,7 +113,7 @@ def _compare(
     guided_outputs = zeros(KEPT, np.float32)
     of_outputs = np.zeros((TRACKED, KEPT * LANES))
     of_states = np.zeros((TRACKED, STATES * LANES))
-    state = PARAMETERS * LANES  # where it starts
+    state = PARAMETERS * LANES  # where the state starts, after the parameters
 
     for period in range(burn_in + length):
         if period % TILE == 0:
@@ -137,6 +137,7 @@ def _compare(
 
 @jit
 def _track(tracked: np.ndarray, exact: np.ndarray, free: np.ndarray, guided: np.ndarray, period: int) -> None:
+    """Brings what is tracked of each variable up to date with its three values in this period."""
     for i in range(len(exact)):
         change = abs(exact[i] - tracked[LAST_EXACT, i]) if period else 0.0
         miss = abs(guided[i] - exact[i])

@@ -1,9 +1,11 @@
 """Rejection ABC: keep the simulations whose moments lie nearest the data's, then adjust them by regression."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.methods.problem import Answer, Method, Options, Problem
@@ -17,7 +19,7 @@ from sbi_abm.results import predictive
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.bank import Bank
-from sbi_abm.simulation.observed import Data, check_served
+from sbi_abm.simulation.observed import Data, Observed, check_served
 from sbi_abm.simulation.task import Task, as_task
 
 BUDGET = 200_000
@@ -29,7 +31,7 @@ LENGTH_FACTOR = 1.5  # in a bank of many lengths, rows further than this from th
 
 def fit_abc(
     source: Bank | Task | Model | str,
-    returns: Any,
+    returns: ArrayLike | Mapping | Observed | Data,
     quantile: float | None = None,
     tolerance: float | None = None,
     *,
@@ -43,14 +45,19 @@ def fit_abc(
 
     Args:
         source: A bank, or a task to simulate one from.
-        returns: The data: a series, a frame of several, or an `Observed`.
+        returns: The data: a series, shape (periods,); a frame with a column for each series; or an `Observed`.
         quantile: The share of rows to keep. By default 1%, but between 200 and 2,000 rows.
         tolerance: Keep the rows within this distance instead.
         adjust: Whether to move the kept rows by regression to where their distance would be zero.
-        **options: Those of every fit. With a bank, `budget` is how many of its rows to use.
+        **options: Those of [every fit][sbi_abm.methods.problem.Options]. Of a bank, `budget` rows are used.
 
     Returns:
         The fit. Its `details` hold the tolerance reached and the acceptance rate.
+
+    Example:
+        >>> fit = sa.fit_abc(bank, returns, quantile=0.05)
+        >>> fit.draws.shape
+        (100, 5)
     """
     if quantile is not None and (tolerance is not None or not 0 < quantile <= 1):
         raise InputError(
@@ -81,8 +88,8 @@ def fit_abc(
 
 def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: float | None, adjust: bool) -> Answer:
     bank = problem.survey.bank
-    stretch = np.log(bank.lengths / problem.task.lengths[0])
-    near = abs(stretch) <= max(np.log(LENGTH_FACTOR), np.quantile(abs(stretch), 0.05))
+    log_length_ratio = np.log(bank.lengths / problem.task.lengths[0])
+    near = abs(log_length_ratio) <= max(np.log(LENGTH_FACTOR), np.quantile(abs(log_length_ratio), 0.05))
     rows = np.flatnonzero(near & ~bank.failed)
     theta = bank.theta.to_numpy()[rows]
     moments = bank.moments.to_numpy()[rows]
@@ -112,7 +119,7 @@ def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: fl
         kept = rng.permutation(nearest)  # in order of distance, two fits from one bank would pair the same rows
         if not adjust:
             return theta[kept]
-        regressors = np.column_stack([summary.regressors(offsets[kept], count), stretch[rows[kept]]])
+        regressors = np.column_stack([summary.regressors(offsets[kept], count), log_length_ratio[rows[kept]]])
         return adjusted(problem.prior, theta[kept], regressors, np.ones(count))
 
     details = {
@@ -143,10 +150,19 @@ def adjusted(prior: Prior, theta: np.ndarray, offsets: np.ndarray, weights: np.n
     """Moves each draw along the fitted plane to where its offsets would be zero.
 
     It works on normal scores, so that draws stay inside the prior. Too few rows to fit a plane stay as they are.
+
+    Args:
+        prior: Gives the scores.
+        theta: The draws, shape (n, parameters).
+        offsets: Each draw's simulated moments less the data's, shape (n, regressors).
+        weights: Each draw's, shape (n,).
+
+    Returns:
+        The adjusted draws, in the shape of `theta`.
     """
     weights = weights / weights.sum()
-    spent_freedom = (1 + offsets.shape[1]) * (weights**2).sum()
-    if spent_freedom > 1 / 3:
+    leverage = (1 + offsets.shape[1]) * (weights**2).sum()  # the mean share of a draw in its own fitted value
+    if leverage > 1 / 3:
         return theta
     scores = prior.to_normal(theta)  # from the middle of its cell, an integer moves only for good reason
     centre = weights @ offsets
@@ -159,5 +175,5 @@ def adjusted(prior: Prior, theta: np.ndarray, offsets: np.ndarray, weights: np.n
     slopes = regressors.T * weights @ scores
     mean = weights @ scores
     # Residuals of a fitted plane are too small, and its height is uncertain: both would narrow the posterior.
-    widening = np.sqrt((1 + (1 + target @ target) * (weights**2).sum()) / (1 - spent_freedom))
+    widening = np.sqrt((1 + (1 + target @ target) * (weights**2).sum()) / (1 - leverage))
     return prior.from_normal(mean + target @ slopes + widening * (scores - mean - regressors @ slopes))

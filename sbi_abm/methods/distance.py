@@ -1,17 +1,32 @@
 """The distance of simulated moments: (m_sim - m_real)' W (m_sim - m_real)."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError
 from sbi_abm.moments.series import as_numbers
 
 
-def distance(simulated: Any, observed: Any = 0.0, weights: Any = None) -> Any:
-    """For a vector of moments, or rows of them. `weights` is the matrix W or its diagonal; None is the identity."""
-    if hasattr(simulated, "keys") and hasattr(observed, "keys"):
+def distance(simulated: ArrayLike, observed: ArrayLike | Mapping = 0.0, weights: ArrayLike | None = None) -> np.ndarray:
+    """The distance that the method of simulated moments minimises: (m_sim - m_real)' W (m_sim - m_real).
+
+    Args:
+        simulated: Moments, shape (moments,), or rows of them, shape (n, moments).
+        observed: The data's, shape (moments,). Where both have names, they are matched by name.
+        weights: W, shape (moments, moments), or its diagonal. By default the identity.
+
+    Returns:
+        One number, or one for each row.
+
+    Example:
+        >>> sa.distance([[1, 2], [0, 4]], observed=[0, 0], weights=[1, 0.5])
+        array([3., 8.])
+    """
+    if isinstance(simulated, pd.Series | pd.DataFrame) and isinstance(observed, pd.Series | pd.DataFrame | Mapping):
         observed = [observed[name] for name in simulated.keys()]  # noqa: SIM118 (a Series iterates over its values)
     simulated, observed = np.atleast_1d(as_numbers(simulated)), as_numbers(observed)
     if observed.shape[-1:] not in ((), simulated.shape[-1:]):
@@ -20,7 +35,8 @@ def distance(simulated: Any, observed: Any = 0.0, weights: Any = None) -> Any:
     return np.einsum("...i,ij,...j->...", residuals, weight_matrix(weights, residuals.shape[-1]), residuals)[()]
 
 
-def weight_matrix(weights: Any, size: int) -> np.ndarray:
+def weight_matrix(weights: ArrayLike | None, size: int) -> np.ndarray:
+    """A symmetric W, shape (size, size), from a matrix, from a diagonal, or the identity from None."""
     matrix = np.eye(size) if weights is None else as_numbers(weights)
     matrix = np.diag(matrix) if matrix.ndim == 1 else matrix
     if matrix.shape != (size, size) or not np.isfinite(matrix).all():
@@ -40,6 +56,7 @@ def root(matrix: np.ndarray, inverse: bool = False) -> np.ndarray:
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:
+    """Of a covariance, and finite even where that is singular."""
     half = root(matrix, inverse=True)
     return half.T @ half
 
@@ -55,11 +72,13 @@ class Evaluation:
 
 
 def evaluate(simulated: np.ndarray, observed: np.ndarray, weights: np.ndarray) -> Evaluation:
+    """The distance from the mean of `simulated` (paths, moments) to `observed`, with its error by the delta method."""
     simulated = simulated[np.isfinite(simulated).all(axis=1)]
     if len(simulated) < 2:
         raise InputError("Nearly every simulation at the best fit failed. Narrow the prior, or raise budget=.")
     noise = weights @ np.atleast_2d(np.cov(simulated.T)) / len(simulated)
     residuals = simulated.mean(axis=0) - observed
-    pull, total = weights @ residuals, float(distance(residuals, 0, weights))
-    error = np.sqrt(4 * residuals @ noise @ pull + 2 * np.trace(noise @ noise))
-    return Evaluation(total, float(error), residuals, residuals * pull / max(total, 1e-300))
+    weighted = weights @ residuals
+    total = float(distance(residuals, 0, weights))
+    error = np.sqrt(4 * residuals @ noise @ weighted + 2 * np.trace(noise @ noise))
+    return Evaluation(total, float(error), residuals, residuals * weighted / max(total, 1e-300))

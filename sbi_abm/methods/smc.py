@@ -1,10 +1,12 @@
 """Sequential Monte Carlo ABC: generations of simulations, each nearer the data than the last."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sbi_abm.errors import whole_number
 from sbi_abm.methods.abc import check_tolerance
@@ -16,7 +18,7 @@ from sbi_abm.methods.survey import exploring
 from sbi_abm.models.model import Model
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.fit import Fit
-from sbi_abm.simulation.observed import Data
+from sbi_abm.simulation.observed import Data, Observed
 from sbi_abm.simulation.task import Task, as_task
 
 BUDGET = 200_000
@@ -26,7 +28,7 @@ FIRST_GENERATION = exploring(0.2, most=4000)  # it sets the distance's scale, so
 
 def fit_smc(
     task: Task | Model | str,
-    returns: Any,
+    returns: ArrayLike | Mapping | Observed | Data,
     tolerance: float | None = None,
     particles: int | None = None,
     *,
@@ -35,18 +37,25 @@ def fit_smc(
 ) -> Fit:
     """ABC with a tolerance that falls as the simulations gather around the data.
 
+    It is population Monte Carlo ABC (Beaumont, Cornuet, Marin and Robert 2009), with all generations weighted together.
+
     Args:
         task: The task, or just its model.
-        returns: The data: a series, a frame of several, or an `Observed`.
+        returns: The data: a series, shape (periods,); a frame with a column for each series; or an `Observed`.
         tolerance: Stop once this is reached, on `fit_abc`'s plain distance. By default the whole budget is spent, on a
             distance that is learnt on the way.
         particles: The effective draws to keep. By default four times the root of the budget, from 50 to 1,000.
         adjust: Whether to move the particles by regression to where their distance would be zero. Without it
             the distance is always the plain one.
-        **options: Those of every fit.
+        **options: Those of [every fit][sbi_abm.methods.problem.Options].
 
     Returns:
         The fit. Its `details` hold the tolerance reached, the acceptance rate and the effective sample size.
+
+    Example:
+        >>> fit = sa.fit_smc(task, returns, particles=100, budget=1000)
+        >>> list(fit.tables["history"])
+        ['simulations', 'tolerance', 'acceptance_rate']
     """
     check_tolerance(tolerance)
     task = as_task(task)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from math import ceil, floor, isfinite, lgamma, log
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -17,7 +17,14 @@ FARTHEST = 1e-14  # the least chance of a tail at which all of scipy's quantiles
 
 
 class Marginal:
-    """The prior of one parameter."""
+    """The prior of one parameter.
+
+    Attributes:
+        low: The least value.
+        high: The greatest.
+        default: The value that `task.paths` takes when given none.
+        meaning: A few words for tables.
+    """
 
     low: float
     high: float
@@ -26,17 +33,19 @@ class Marginal:
     discrete: ClassVar[bool] = False
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
+        """The quantile function: the value below which each share `unit` of the prior lies."""
         raise NotImplementedError
 
     def to_unit(self, value: np.ndarray) -> np.ndarray:
+        """The distribution function: the share of the prior below each `value`."""
         raise NotImplementedError
 
     def log_density(self, value: np.ndarray) -> np.ndarray:
-        """Within the bounds."""
+        """At each `value`, which must lie within the bounds."""
         raise NotImplementedError
 
     def cut(self, low: float, high: float) -> Self:
-        """This prior, given that the value lies in low..high."""
+        """This prior, given that the value lies between `low` and `high`."""
         return replace(self, low=max(low, self.low), high=min(high, self.high))  # type: ignore[type-var]
 
     def __post_init__(self) -> None:
@@ -53,6 +62,19 @@ class Marginal:
 
 @dataclass(frozen=True)
 class Uniform(Marginal):
+    """Every value between two bounds is equally likely.
+
+    Args:
+        low: The least value.
+        high: The greatest.
+        default: The value that `task.paths` takes when given none.
+        meaning: A few words for tables.
+
+    Example:
+        >>> print(sa.Uniform(0, 3, default=1.5, meaning="how hard chartists chase"))
+        uniform 0..3
+    """
+
     low: float
     high: float
     _: KW_ONLY
@@ -79,6 +101,19 @@ class Uniform(Marginal):
 
 @dataclass(frozen=True)
 class LogUniform(Uniform):
+    """Every order of magnitude between two bounds is equally likely: the prior for a scale or a rate.
+
+    Args:
+        low: The least value, above zero.
+        high: The greatest.
+        default: The value that `task.paths` takes when given none.
+        meaning: A few words for tables.
+
+    Example:
+        >>> sa.LogUniform(0.1, 10).from_unit(np.array([0, 0.5, 1]))
+        array([ 0.1,  1. , 10. ])
+    """
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.low <= 0:
@@ -99,7 +134,20 @@ class LogUniform(Uniform):
 
 @dataclass(frozen=True)
 class TruncatedNormal(Marginal):
-    """N(mean, sd) cut to low..high; either bound may be infinite."""
+    """A normal distribution, cut off at either bound or at neither.
+
+    Args:
+        mean: Before it is cut.
+        sd: The standard deviation before it is cut.
+        low: The least value.
+        high: The greatest.
+        default: The value that `task.paths` takes when given none.
+        meaning: A few words for tables.
+
+    Example:
+        >>> print(sa.TruncatedNormal(1, 0.5, low=0))
+        normal(1, 0.5) on 0..inf
+    """
 
     mean: float
     sd: float
@@ -114,19 +162,19 @@ class TruncatedNormal(Marginal):
         if not (0 < self.sd < np.inf and isfinite(self.mean)):
             raise InputError(f"The prior {self} needs a finite mean and an sd above zero.")
 
-    def _distribution(self) -> Any:
-        from scipy.stats import truncnorm
-
-        return truncnorm((self.low - self.mean) / self.sd, (self.high - self.mean) / self.sd, self.mean, self.sd)
+    @property
+    def _law(self) -> scipy_laws.Law:
+        cuts = (self.low - self.mean) / self.sd, (self.high - self.mean) / self.sd
+        return scipy_laws.law("truncnorm", (*cuts, self.mean, self.sd))
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
-        return self._distribution().ppf(np.clip(unit, 1e-16, 1 - 1e-16))
+        return self._law.quantile(np.clip(unit, 1e-16, 1 - 1e-16))
 
     def to_unit(self, value: np.ndarray) -> np.ndarray:
-        return self._distribution().cdf(value)
+        return self._law.cdf(value)
 
     def log_density(self, value: np.ndarray) -> np.ndarray:
-        return self._distribution().logpdf(value)
+        return self._law.log_density(value)
 
     def __str__(self) -> str:
         return f"normal({self.mean:g}, {self.sd:g}) on {self.low:g}..{self.high:g}"
@@ -134,7 +182,19 @@ class TruncatedNormal(Marginal):
 
 @dataclass(frozen=True, kw_only=True)
 class Share(Uniform):
-    """A share of the agents. A model's shares are jointly uniform over all values that sum to at most `high`."""
+    """A share of the agents. A model's shares are jointly uniform over all values that sum to at most `high`.
+
+    Args:
+        low: Always zero.
+        high: The largest sum, which is the same for all of a model's shares.
+        default: The value that `task.paths` takes when given none.
+        meaning: A few words for tables.
+
+    Example:
+        >>> shares = sa.Task("market", prior={"p_mom": sa.Share(high=0.5)})
+        >>> print(shares.prior["p_mom"])
+        share, together at most 0.5
+    """
 
     low: float = 0.0
     high: float = 1.0
@@ -145,7 +205,18 @@ class Share(Uniform):
 
 @dataclass(frozen=True)
 class Integer(Marginal):
-    """Each whole number from low to high, both included, is equally likely. Each has a cell of the unit interval."""
+    """Each whole number between two bounds is equally likely. The model gets it as a float.
+
+    Args:
+        low: The least value.
+        high: The greatest, which is included.
+        default: The value that `task.paths` takes when given none.
+        meaning: A few words for tables.
+
+    Example:
+        >>> sa.Integer(1, 3).from_unit(np.array([0.1, 0.5, 0.9]))  # each has a cell of the unit interval
+        array([1., 2., 3.])
+    """
 
     low: int
     high: int
@@ -241,7 +312,7 @@ class Scipy(Marginal):
         return f"{self.name}({', '.join(shown)}){cut}"
 
 
-KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Uniform, LogUniform, TruncatedNormal, Share, Integer, Scipy)}
+KINDS = {kind.__name__: kind for kind in (Uniform, LogUniform, TruncatedNormal, Share, Integer, Scipy)}
 
 
 def as_marginal(prior: object, *, default: float | None = None, meaning: str = "") -> Marginal:
@@ -254,6 +325,11 @@ def as_marginal(prior: object, *, default: float | None = None, meaning: str = "
 
     Returns:
         A marginal, whose `cut(low, high)` bounds it.
+
+    Example:
+        >>> from scipy import stats
+        >>> print(sa.as_marginal(stats.t(3), meaning="drift").cut(-5, 5))
+        t(3) on -5..5
     """
     if scipy_laws.is_from_scipy(prior):
         prior = Scipy(*scipy_laws.describe(prior))
@@ -269,7 +345,15 @@ def as_marginal(prior: object, *, default: float | None = None, meaning: str = "
 
 
 class Prior(Mapping[str, Marginal]):
-    """The joint prior, by parameter name. Arrays have the parameters on their last axis."""
+    """The joint prior, by parameter name. Arrays have the shape (..., parameters).
+
+    Args:
+        marginals: Each parameter's prior, as `as_marginal` takes it.
+
+    Example:
+        >>> task.prior.from_unit(np.random.default_rng(0).random((100, 5))).shape  # 100 draws
+        (100, 5)
+    """
 
     def __init__(self, marginals: Mapping[str, object]) -> None:
         self._marginals: dict[str, Marginal] = {}
@@ -302,7 +386,8 @@ class Prior(Mapping[str, Marginal]):
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
         """Uniform points of the unit cube become draws from the prior."""
-        unit, left = np.array(unit, float), 1.0
+        unit = np.array(unit, float)
+        left = 1.0
         for rank, i in enumerate(self._shares):  # stick breaking
             unit[..., i] = left * (1 - (1 - unit[..., i]) ** (1 / (len(self._shares) - rank)))
             left = left - unit[..., i]
@@ -320,7 +405,8 @@ class Prior(Mapping[str, Marginal]):
         unit = self._each("to_unit", theta).clip(0, 1)
         left = 1.0
         for rank, i in enumerate(self._shares):
-            taken, left = np.minimum(unit[..., i] / left, 1), np.maximum(left - unit[..., i], 1e-300)
+            taken = np.minimum(unit[..., i] / left, 1)
+            left = np.maximum(left - unit[..., i], 1e-300)
             unit[..., i] = 1 - (1 - taken) ** (len(self._shares) - rank)
         return unit
 

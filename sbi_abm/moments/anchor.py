@@ -8,140 +8,160 @@ import numpy as np
 
 from sbi_abm.kernels.jit import jit
 from sbi_abm.kernels.maths import exp, log_of_positive
-from sbi_abm.moments.auxiliary import DAYS, Auxiliary, blocks, regress
+from sbi_abm.moments.auxiliary import DAYS, Auxiliary, blocks, ewma, regress
 
 f32, u64 = np.float32, np.uint64
 PRICE_BINS, DISTANCE_BINS = 48, 128
 EDGES = (1, 3, 8, 15, 24, 35, 48, 62, 76, 90, 100)  # of the bands, in percent of days, nearest first
 BANDS = len(EDGES)
 NORMAL = np.log(np.pi / 2) / 2  # the log sd of a normal variable whose mean absolute value is one
-REACHES = (1, 2, 4, 6, 9)  # the bands whose outer distance is reported
+REPORTED = (1, 2, 4, 6, 9)  # the bands whose radius, or outer distance, is a moment
+DAY_COUNT, SQUARE_SUM = range(2)  # the columns of a histogram
+SURPRISE, CONSTANT, LAG_4, LAG_12, LAG_40, ECHO_12, ECHO_60, LAG_WILD = range(8)  # the rows of the first regression
 
 
 @jit
-def _tally(places: np.ndarray, squares: np.ndarray, bins: int) -> np.ndarray:
-    """Days and squared returns, by the whole part of each block's place."""
-    tally = np.zeros((bins, 2))
-    for t in range(len(places)):
-        place = min(u64(places[t]), u64(bins - 1))
-        tally[place, 0] += 1
-        tally[place, 1] += squares[t]
-    return DAYS * tally
+def _histogram(positions: np.ndarray, squares: np.ndarray, bins: int) -> np.ndarray:
+    """Days and squared returns, shape (bins, 2). A block's bin is the whole part of its position."""
+    histogram = np.zeros((bins, 2))
+    for t in range(len(positions)):
+        bin = min(u64(positions[t]), u64(bins - 1))
+        histogram[bin, DAY_COUNT] += 1
+        histogram[bin, SQUARE_SUM] += squares[t]
+    return DAYS * histogram
 
 
 @jit
-def _bands(tally: np.ndarray, n: int, variances: np.ndarray, reaches: np.ndarray) -> float:
-    """Fills each band's variance and outer edge from a tally by distance, and returns their log likelihood."""
-    place, days, squares, inner_days, inner_squares, height = 0, 0.0, 0.0, 0.0, 0.0, 0.0
+def _fit_bands(histogram: np.ndarray, n: int, variances: np.ndarray, radii: np.ndarray) -> float:
+    """Fills each band's variance and radius from a histogram of `n` days by distance. Returns their log likelihood."""
+    bin = 0
+    days = squares = inner_days = inner_squares = log_likelihood = 0.0
     for band in range(BANDS):
-        wanted = n * (EDGES[band] / 100)
-        while days + tally[place, 0] < wanted:
-            days, squares, place = days + tally[place, 0], squares + tally[place, 1], place + 1
-        part = (wanted - days) / tally[place, 0]
-        outer_squares = squares + part * tally[place, 1]
-        variances[band] = (outer_squares - inner_squares + 1) / (wanted - inner_days + 1)  # never zero
-        reaches[band] = place + part
-        height -= (wanted - inner_days) / 2 * log_of_positive(f32(variances[band]))
-        inner_days, inner_squares = wanted, outer_squares
-    return height
+        outer_days = n * (EDGES[band] / 100)
+        while days + histogram[bin, DAY_COUNT] < outer_days:
+            days += histogram[bin, DAY_COUNT]
+            squares += histogram[bin, SQUARE_SUM]
+            bin += 1
+        fraction = (outer_days - days) / histogram[bin, DAY_COUNT]  # of the bin in which the band ends
+        outer_squares = squares + fraction * histogram[bin, SQUARE_SUM]
+        variances[band] = (outer_squares - inner_squares + 1) / (outer_days - inner_days + 1)  # never zero
+        radii[band] = bin + fraction
+        log_likelihood -= (outer_days - inner_days) / 2 * log_of_positive(f32(variances[band]))
+        inner_days, inner_squares = outer_days, outer_squares
+    return log_likelihood
 
 
 @jit
-def _locate(
-    price: np.ndarray, moves: np.ndarray, squares: np.ndarray, places: np.ndarray
-) -> tuple[float, float, float]:
+def _locate(price: np.ndarray, moves: np.ndarray, squares: np.ndarray, positions: np.ndarray) -> tuple[float, ...]:
     """The anchor, as a likelihood-weighted mean over a grid; its offset from the mean price; the farthest distance."""
     n = len(price)
-    low = high = mean = square = drift = pull = noise = f32(0)
+    low = high = price_sum = price_squares = move_sum = move_squares = products = f32(0)
     for t in range(n):
         low, high = min(low, price[t]), max(high, price[t])
     for t in range(n):
-        mean, square, noise = mean + price[t], square + price[t] ** 2, noise + squares[t]
-        drift, pull = drift + moves[t], pull + moves[t] * price[t]
+        price_sum += price[t]
+        price_squares += price[t] ** 2
+        move_sum += moves[t]
+        move_squares += squares[t]
+        products += moves[t] * price[t]
+    mean = float(price_sum / n)
+    variance = max(float(price_squares / n - (price_sum / n) ** 2), 1e-6)
     width = float(high - low + 1e-3) / PRICE_BINS
     for t in range(n):
-        places[t] = (price[t] - low) * f32(1 / width)
-    tally, folded = _tally(places, squares, PRICE_BINS), np.empty((PRICE_BINS, 2))
-    centre, spread = float(mean / n), max(float(square / n - (mean / n) ** 2), 1e-6)
-    heights, variances, reaches = np.empty(PRICE_BINS + 1), np.empty(BANDS), np.empty(BANDS)
+        positions[t] = (price[t] - low) * f32(1 / width)
+    by_price = _histogram(positions, squares, PRICE_BINS)
+
+    # Each edge of a bin is tried as the anchor. Folded about it, the histogram by price is one by distance.
+    by_distance, variances, radii = np.empty((PRICE_BINS, 2)), np.empty(BANDS), np.empty(BANDS)
+    log_likelihoods = np.empty(PRICE_BINS + 1)
     for edge in range(PRICE_BINS + 1):
         for step in range(max(edge, PRICE_BINS - edge)):
             for column in range(2):
-                above = tally[edge + step, column] if edge + step < PRICE_BINS else 0.0
-                folded[step, column] = above + (tally[edge - step - 1, column] if step < edge else 0.0)
+                above = by_price[edge + step, column] if edge + step < PRICE_BINS else 0.0
+                by_distance[step, column] = above + (by_price[edge - step - 1, column] if step < edge else 0.0)
         level = low + edge * width
-        reversion = DAYS * max(float(level * drift - pull), 0.0) ** 2 / (2 * noise * (spread + (level - centre) ** 2))
-        heights[edge] = _bands(folded, DAYS * n, variances, reaches) + reversion
-    best, total, anchor = heights.max(), 0.0, 0.0
+        pull = max(float(level * move_sum - products), 0.0)  # the sum of each move times the way to the anchor
+        gain_of_pull = DAYS * pull**2 / (2 * move_squares * (variance + (level - mean) ** 2))
+        log_likelihoods[edge] = _fit_bands(by_distance, DAYS * n, variances, radii) + gain_of_pull
+    best = log_likelihoods.max()
+    total = anchor = 0.0
     for edge in range(PRICE_BINS + 1):
-        weight = exp(heights[edge] - best)
-        total, anchor = total + weight, anchor + weight * (low + edge * width)
+        weight = exp(log_likelihoods[edge] - best)
+        total += weight
+        anchor += weight * (low + edge * width)
     anchor /= total
-    return anchor, abs(anchor - centre) / np.sqrt(spread), float(max(high - anchor, anchor - low)) + 1e-3
+    return anchor, abs(anchor - mean) / np.sqrt(variance), float(max(high - anchor, anchor - low)) + 1e-3
 
 
 @jit
-def _profile(variances: np.ndarray, reaches: np.ndarray) -> np.ndarray:
+def _profile(variances: np.ndarray, radii: np.ndarray) -> np.ndarray:
     """Log volatility for each bin of distance, along straight lines between the middles of the bands."""
-    profile, band = np.empty(DISTANCE_BINS, f32), 0
-    for place in range(DISTANCE_BINS):
-        while band < BANDS - 2 and place + 0.5 > (reaches[band] + reaches[band + 1]) / 2:
+    profile = np.empty(DISTANCE_BINS, f32)
+    band = 0
+    for bin in range(DISTANCE_BINS):
+        while band < BANDS - 2 and bin + 0.5 > (radii[band] + radii[band + 1]) / 2:
             band += 1
-        inner = (reaches[band] + (reaches[band - 1] if band else 0.0)) / 2
-        part = min(max((place + 0.5 - inner) / ((reaches[band] + reaches[band + 1]) / 2 - inner), 0.0), 1.0)
-        profile[place] = log_of_positive(f32(variances[band] * (1 - part) + variances[band + 1] * part)) / 2
+        middle = (radii[band] + (radii[band - 1] if band else 0.0)) / 2
+        fraction = min(max((bin + 0.5 - middle) / ((radii[band] + radii[band + 1]) / 2 - middle), 0.0), 1.0)
+        profile[bin] = log_of_positive(f32(variances[band] * (1 - fraction) + variances[band + 1] * fraction)) / 2
     return profile
 
 
 @jit
 def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
     moves, sizes, squares, products = blocks(x, size, work)
-    n, now = len(moves), f32(0)
-    price, places, logs, inverse = work[8][:n], work[9][:n], work[10][:n], work[11][:n]
+    n = len(moves)
+    price, positions, log_vol, inverse_vol = work[8][:n], work[9][:n], work[10][:n], work[11][:n]
+    level = f32(0)
     for t in range(n):
-        price[t] = now
-        now += moves[t] * f32(DAYS)
-    anchor, out[0], farthest = _locate(price, moves, squares, places)
-    centre, scale = f32(anchor), f32(DISTANCE_BINS / farthest)
+        price[t], level = level, level + moves[t] * f32(DAYS)
+    anchor, out[0], farthest = _locate(price, moves, squares, positions)
+
+    # The volatility in each band of distance from that anchor.
+    bins_per_unit = f32(DISTANCE_BINS / farthest)
     for t in range(n):
-        places[t] = min(abs(price[t] - centre) * scale, f32(DISTANCE_BINS - 1))
-    variances, reaches = np.empty(BANDS), np.empty(BANDS)
-    _bands(_tally(places, squares, DISTANCE_BINS), DAYS * n, variances, reaches)
+        positions[t] = min(abs(price[t] - f32(anchor)) * bins_per_unit, f32(DISTANCE_BINS - 1))
+    variances, radii = np.empty(BANDS), np.empty(BANDS)
+    _fit_bands(_histogram(positions, squares, DISTANCE_BINS), DAYS * n, variances, radii)
     for band in range(BANDS):
         out[1 + band] = np.log(variances[band]) / 2 - NORMAL
-    for i in range(len(REACHES)):
-        out[1 + BANDS + i] = reaches[REACHES[i]] / scale
-    rest = out[1 + BANDS + len(REACHES) :]
+    for i in range(len(REPORTED)):
+        out[1 + BANDS + i] = radii[REPORTED[i]] / bins_per_unit
+    slopes = out[1 + BANDS + len(REPORTED) :]
+    profile = _profile(variances, radii)
+    for t in range(n):
+        log_vol[t] = profile[u64(positions[t])]
+    for t in range(n):
+        inverse_vol[t] = exp(-log_vol[t])
 
-    # What the bands miss: volatility that trails the distance, or that persists for reasons of its own.
-    profile = _profile(variances, reaches)
+    # What the bands miss: volatility that lags the distance, or that echoes its own surprises.
     for t in range(n):
-        logs[t] = profile[u64(places[t])]
+        work[SURPRISE, t] = sizes[t] * inverse_vol[t] - f32(np.exp(-NORMAL))
+        work[CONSTANT, t] = 1
+    lag_4 = lag_12 = lag_40 = log_vol[0]
+    echo_12 = echo_60 = f32(0)
     for t in range(n):
-        inverse[t] = exp(-logs[t])
+        now, surprise = log_vol[t], work[SURPRISE, t]
+        work[LAG_4, t], lag_4 = lag_4 - now, now
+        work[LAG_12, t], lag_12 = lag_12 - now, ewma(lag_12, now, 12 // DAYS)
+        work[LAG_40, t], lag_40 = lag_40 - now, ewma(lag_40, now, 40 // DAYS)
+        work[ECHO_12, t], echo_12 = echo_12, ewma(echo_12, surprise, 12 // DAYS)
+        work[ECHO_60, t], echo_60 = echo_60, ewma(echo_60, surprise, 60 // DAYS)
     for t in range(n):
-        work[0, t], work[1, t] = sizes[t] * inverse[t] - f32(np.exp(-NORMAL)), 1
-    a = b = c = logs[0]
-    d = e = f32(0)
-    for t in range(n):
-        level, surprise = logs[t], work[0, t]
-        work[2, t], work[3, t], work[4, t], work[5, t], work[6, t] = a - level, b - level, c - level, d, e
-        a, b, c = level, b * f32(2 / 3) + level * f32(1 / 3), c * f32(9 / 10) + level * f32(1 / 10)
-        d, e = d * f32(2 / 3) + surprise * f32(1 / 3), e * f32(14 / 15) + surprise * f32(1 / 15)
-    for t in range(n):
-        wildness = logs[t] - f32(NORMAL)
-        work[7, t] = work[3, t] * wildness
-    regress(work, n, 0.25, rest[:7])
+        work[LAG_WILD, t] = work[LAG_12, t] * (log_vol[t] - f32(NORMAL))
+    regress(work, n, 0.25, slopes[:7])
 
-    # The drift, with slopes that may differ between calm and wild bands.
+    # The drift: on the way to the anchor, and on the last return. Each slope may change with volatility.
+    response, regressor, interaction = work[0], work[1], work[2]
     for t in range(n):
-        work[0, t], work[1, t] = moves[t] * inverse[t], (centre - price[t]) * inverse[t]
+        response[t] = moves[t] * inverse_vol[t]
+        regressor[t] = (f32(anchor) - price[t]) * inverse_vol[t]
     for t in range(n):
-        work[2, t] = work[1, t] * (logs[t] - f32(NORMAL))
-    regress(work, n, n / 50, rest[7:9])
+        interaction[t] = regressor[t] * (log_vol[t] - f32(NORMAL))
+    regress(work, n, n / 50, slopes[7:9])
     for t in range(n):
-        work[0, t], work[1, t], work[2, t] = products[t] * inverse[t] ** 2, 1, logs[t] - f32(NORMAL)
-    regress(work, n, n / 50, rest[9:])
+        response[t], regressor[t], interaction[t] = products[t] * inverse_vol[t] ** 2, 1, log_vol[t] - f32(NORMAL)
+    regress(work, n, n / 50, slopes[9:])
 
 
 ANCHOR = Auxiliary(
@@ -154,7 +174,7 @@ ANCHOR = Auxiliary(
         },
         **{
             f"anchor_distance_{EDGES[band]}": f"distance from the anchor that holds {EDGES[band]}% of days"
-            for band in REACHES
+            for band in REPORTED
         },
         "anchor_shape": "size of shocks left by the bands (0 if normal)",
         **{f"anchor_lag_{span}": f"volatility trailing the distance by {span} days" for span in (4, 12, 40)},

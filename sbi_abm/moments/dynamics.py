@@ -12,38 +12,45 @@ REGIMES = ("low_falling", "low_rising", "high_falling", "high_rising")
 
 @jit
 def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
-    n, rows, z = len(x), len(x) - LAGS, work[15]
-    mean = square = 0.0
+    n = len(x)
+    rows = n - LAGS
+    mean = variance = 0.0
     for t in range(n):
         mean += x[t] / np.float64(n)
     for t in range(n):
-        square += (x[t] - mean) ** 2 / n
-    sd = np.sqrt(square)
+        variance += (x[t] - mean) ** 2 / n
+    sd = np.sqrt(variance)
+    z = work[-1]  # the standardised series
     for t in range(n):
         z[t] = (x[t] - mean) / sd
     for lag in range(LAGS):
         out[lag], out[LAGS + lag] = x[lag], x[n - 1 - lag]
     out[6], out[7] = x.min(), x.max()
 
+    # The next value, on its three lags and a constant, and then also on the CURVES.
     for t in range(rows):
         last, change = z[t + 2], z[t + 2] - z[t + 1]
-        work[0, t], work[1, t], work[2, t], work[3, t], work[4, t] = z[t + 3], last, z[t + 1], z[t], 1
+        work[0, t] = z[t + 3]
+        work[1, t], work[2, t], work[3, t], work[4, t] = last, z[t + 1], z[t], 1
         work[5, t], work[6, t], work[7, t] = last**2, last**3, change * z[t]
         work[8, t], work[9, t] = change * z[t] * last, change**2
-    slopes = np.empty(4 + len(CURVES))
-    out[8] = sd * regress(work, rows, 1e-3, slopes[:4])
+    slopes = np.empty(LAGS + 1 + len(CURVES))
+    out[8] = sd * regress(work, rows, 1e-3, slopes[: LAGS + 1])
     for lag in range(LAGS):
         out[9 + lag] = slopes[lag]
     out[12] = sd * regress(work, rows, 0.1, slopes)
     for curve in range(len(CURVES)):
-        out[13 + curve] = slopes[4 + curve]
+        out[13 + curve] = slopes[LAGS + 1 + curve]
 
+    # Within each of the REGIMES: the next change, on a constant and the last value.
     for regime in range(len(REGIMES)):
         for t in range(rows):
-            inside = 2 * (z[t + 2] > 0) + (z[t + 2] > z[t + 1]) == regime
-            work[0, t], work[1, t], work[2, t] = inside * (z[t + 3] - z[t + 2]), inside, inside * z[t + 2]
+            second, last, following = z[t + 1], z[t + 2], z[t + 3]
+            inside = 2 * (last > 0) + (last > second) == regime
+            work[0, t], work[1, t], work[2, t] = inside * (following - last), inside, inside * last
         regress(work, rows, 0.1, slopes[:2])
-        out[18 + 2 * regime], out[19 + 2 * regime] = sd * slopes[0], slopes[1]
+        out[18 + 2 * regime] = sd * slopes[0]
+        out[19 + 2 * regime] = slopes[1]
 
 
 DYNAMICS = Auxiliary(

@@ -1,63 +1,76 @@
-"""An auxiliary model of volatility clustering: the size of moves, regressed on moving averages of earlier ones."""
+"""An auxiliary model of volatility clustering: the size of moves, regressed on moving averages of earlier ones.
+
+It is Corsi's (2009) heterogeneous autoregression, with exponential averages. The unit is the mean absolute return.
+"""
 
 import numpy as np
 
 from sbi_abm.kernels.jit import jit
 from sbi_abm.kernels.maths import exp, log_of_positive
-from sbi_abm.moments.auxiliary import DAYS, Auxiliary, blocks, regress
+from sbi_abm.moments.auxiliary import DAYS, Auxiliary, blocks, ewma, regress
 
 f32 = np.float32
 SPANS = (1, 3, 10, 40)  # blocks
 TILTS = (-1.5, 0.7, 1.5)  # of the weights on blocks, for each sd of log fitted volatility
+RESPONSE, CONSTANT, FASTEST, FAST, SLOW, SLOWEST, TREND, FITTED = range(8)  # rows of `work`
 
 
 @jit
 def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
     moves, sizes, squares, products = blocks(x, size, work)
-    n, trend = len(moves), f32(0)
-    a = b = c = d = f32(1)
+    n = len(moves)
+    fastest = fast = slow = slowest = f32(1)
+    trend = f32(0)
     for t in range(n):
-        work[2, t], work[3, t], work[4, t], work[5, t], work[6, t] = a, b, c, d, trend
-        a = a * f32(1 - 1 / SPANS[0]) + sizes[t] * f32(1 / SPANS[0])
-        b = b * f32(1 - 1 / SPANS[1]) + sizes[t] * f32(1 / SPANS[1])
-        c = c * f32(1 - 1 / SPANS[2]) + sizes[t] * f32(1 / SPANS[2])
-        d = d * f32(1 - 1 / SPANS[3]) + sizes[t] * f32(1 / SPANS[3])
-        trend = trend * f32(1 - 1 / SPANS[1]) + moves[t] * f32(1 / SPANS[1])
-    # Each block is weighted by a rough volatility, or the wildest would decide the fit.
-    weight, fitted = work[1], work[7]
+        work[FASTEST, t], fastest = fastest, ewma(fastest, sizes[t], SPANS[0])
+        work[FAST, t], fast = fast, ewma(fast, sizes[t], SPANS[1])
+        work[SLOW, t], slow = slow, ewma(slow, sizes[t], SPANS[2])
+        work[SLOWEST, t], slowest = slowest, ewma(slowest, sizes[t], SPANS[3])
+        work[TREND, t], trend = trend, ewma(trend, moves[t], SPANS[1])
+
+    # Weighted least squares: each block is divided by a rough volatility, or the wildest would decide the fit.
+    weight = work[CONSTANT]
     for t in range(n):
-        weight[t] = f32(2) / (work[3, t] + work[4, t] + f32(0.1))
-        work[0, t] = sizes[t] * weight[t]
-    for row in range(2, 7):
+        weight[t] = f32(2) / (work[FAST, t] + work[SLOW, t] + f32(0.1))
+        work[RESPONSE, t] = sizes[t] * weight[t]
+    for row in range(FASTEST, FITTED):
         for t in range(n):
             work[row, t] *= weight[t]
     regress(work, n, 0.01, out[:6])
-    fitted[:n] = 0
-    for row in range(1, 7):
+    work[FITTED, :n] = 0
+    for row in range(CONSTANT, FITTED):
         slope = f32(out[row - 1])
         for t in range(n):
-            fitted[t] += slope * work[row, t]
+            work[FITTED, t] += slope * work[row, t]
 
-    logs = work[0]
-    level = second = third = variance = fourth = covariance = f32(0)
+    # The shape of log fitted volatility, and of the shocks: the returns over it. These are sums over the blocks.
+    log_vol = work[RESPONSE]
+    log_sum = log_squares = log_cubes = shock_squares = shock_fourths = shock_products = f32(0)
     for t in range(n):
-        inverse = weight[t] / max(fitted[t], f32(0.2))
-        logs[t], shock = -log_of_positive(inverse), squares[t] * inverse**2
-        level, variance, fourth = level + logs[t], variance + shock, fourth + shock**2
-        covariance += products[t] * inverse**2
+        inverse_vol = weight[t] / max(work[FITTED, t], f32(0.2))
+        log_vol[t] = -log_of_positive(inverse_vol)
+        log_sum += log_vol[t]
+        shock_squares += squares[t] * inverse_vol**2
+        shock_fourths += (squares[t] * inverse_vol**2) ** 2
+        shock_products += products[t] * inverse_vol**2
     for t in range(n):
-        gap = logs[t] - level / f32(n)
-        second, third = second + gap**2, third + gap**3
-    spread = np.sqrt(second / n) + 1e-6
-    out[6], out[7], out[8] = spread, third / n / spread**3, np.sqrt(variance / n)
-    out[9], out[10] = np.log(fourth / variance * n / variance / (1 + 2 / DAYS)), covariance / variance
+        log_vol[t] -= log_sum / f32(n)
+        log_squares += log_vol[t] ** 2
+        log_cubes += log_vol[t] ** 3
+    out[6] = spread = np.sqrt(log_squares / n) + 1e-6
+    out[7] = log_cubes / n / spread**3
+    out[8] = np.sqrt(shock_squares / n)
+    out[9] = np.log(shock_fourths / shock_squares * n / shock_squares / (1 + 2 / DAYS))
+    out[10] = shock_products / shock_squares
+
     # The volatility that came, on the blocks for which little or much was foreseen.
     for i in range(len(TILTS)):
-        tilt, total, weights = f32(TILTS[i] / spread), f32(0), f32(0)
+        total = shares = f32(0)
         for t in range(n):
-            share = exp(min(tilt * (logs[t] - level / f32(n)), f32(30)))
-            total, weights = total + share * squares[t], weights + share
-        out[11 + i] = np.log(total / weights * 2 / np.pi + 1e-6) / 2
+            share = exp(min(f32(TILTS[i] / spread) * log_vol[t], f32(30)))
+            total += share * squares[t]
+            shares += share
+        out[11 + i] = np.log(total / shares * 2 / np.pi + 1e-6) / 2
 
 
 VOLATILITY = Auxiliary(

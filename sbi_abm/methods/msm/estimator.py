@@ -1,7 +1,8 @@
 """The two-step estimator: descend from many starts, weigh again, polish, and then sample around every minimum."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -19,7 +20,7 @@ from sbi_abm.methods.survey import exploring
 from sbi_abm.models.model import Model
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.fit import Fit
-from sbi_abm.simulation.observed import Data
+from sbi_abm.simulation.observed import Data, Observed
 from sbi_abm.simulation.task import Task, as_task
 
 BUDGET = 150_000
@@ -33,7 +34,7 @@ J_LEVEL = 0.05
 
 def fit_msm(
     task: Task | Model | str,
-    returns: Any,
+    returns: ArrayLike | Mapping | Observed | Data,
     weights: str | ArrayLike = "efficient",
     paths: int | None = None,
     *,
@@ -44,16 +45,21 @@ def fit_msm(
 
     Args:
         task: The task, or just its model.
-        returns: The data: a series, a frame of several, or an `Observed`.
+        returns: The data: a series, shape (periods,); a frame with a column for each series; or an `Observed`.
         weights: W. "efficient" is the inverse covariance of simulations at a first-step estimate, "bootstrap" that of
             the data in blocks, and "diagonal" the inverse simulated variances; or "identity", or a matrix of your own.
         paths: How many paths, on common shocks, m_sim is the mean of. By default as many as the budget allows.
         block: The length of the bootstrap's blocks.
-        **options: Those of every fit.
+        **options: Those of [every fit][sbi_abm.methods.problem.Options].
 
     Returns:
         The fit. Its estimate is the minimiser, and its draws hold every region that the moments cannot rule out.
         `details` has the distance and the J-test, and `tables` the standard errors and sensitivities.
+
+    Example:
+        >>> fit = sa.fit_msm(task, returns, budget=2000)
+        >>> list(fit.tables["parameters"])
+        ['estimate', 'standard_error', 'at_bound', 'flat']
     """
     task = as_task(task)
     paths = None if paths is None else whole_number("paths", paths)
@@ -87,6 +93,7 @@ def _solve(
     weighting = Weighting.chosen(problem, weights, block)
 
     def simulate_at(point: np.ndarray, share: float) -> np.ndarray:
+        """Rows of moments at one point of the unit cube, for this share of the paths that are left."""
         count = int(np.clip(share * simulator.left, 3 * used.sum() + 5, CHECKING_PATHS))
         rows = simulator.moments(np.tile(problem.prior.from_unit(point), (count, 1)))
         return rows[np.isfinite(rows[:, 0])]
@@ -94,6 +101,7 @@ def _solve(
     def surface_for(rows: np.ndarray) -> Surface:
         return Surface(problem, simulator, weighting.weights(rows[:, used]), weighting.noise(rows[:, used]))
 
+    # The first step: W from near the data, and descents from the best points of the survey.
     bank = problem.survey.bank
     moments = bank.moments.to_numpy(float)[~bank.failed]
     points = problem.prior.to_unit(bank.theta.to_numpy()[~bank.failed])
@@ -102,18 +110,18 @@ def _solve(
     ranked = points[np.argsort(distance(moments[:, used], observed, surface.weights))]
     searched = search(surface, ranked, int(0.25 * simulator.left))
 
+    # The second step: W from the first estimate.
     first_step = simulate_at(searched.points[0], 0.05)
     surface = surface_for(first_step)
     polished, paths = _polish(surface, searched, paths)
     point = polished.points[0]
-    many = int(np.clip(0.08 * simulator.left // (2 * len(point) + 1), 1, 1000))
-    (slopes,) = surface.slopes(point[None], surface.residuals(point[None], many), polished.steps[:1], many)
+    repeats = int(np.clip(0.08 * simulator.left // (2 * len(point) + 1), 1, 1000))
+    (slopes,) = surface.slopes(point[None], surface.residuals(point[None], repeats), polished.steps[:1], repeats)
     at_estimate = simulate_at(point, 0.08)
     noise = weighting.noise(at_estimate[:, used])
 
-    particles, respond = intervals.sample(
-        problem, simulator, at_estimate, intervals.around([searched, polished], noise)
-    )
+    proposal = intervals.around([searched, polished], noise)
+    particles, respond = intervals.sample(problem, simulator, at_estimate, proposal)
     draws = respond(problem.data)
     predicted = simulator.facts(draws)
 

@@ -62,6 +62,7 @@ class Surface:
         return np.nan_to_num((above - below) / np.maximum(high - low, 1e-12)[..., None]).swapaxes(1, 2)
 
     def steps_for(self, slopes: np.ndarray) -> np.ndarray:
+        """The step along each axis that moves the moments by STEP_IN_DEVIATIONS; shape (points, parameters)."""
         steepness = np.linalg.norm(root(self.noise, inverse=True) @ slopes, axis=-2)
         return np.clip(STEP_IN_DEVIATIONS / (steepness + 1e-300), 1e-6, WIDEST_STEP)
 
@@ -99,12 +100,21 @@ def search(surface: Surface, ranked: np.ndarray, allowance: int) -> Minima:
 
 
 def descend(surface: Surface, points: np.ndarray, steps: np.ndarray, paths: int, iterations: int) -> Minima:
+    """Levenberg-Marquardt descents (Marquardt 1963), side by side.
+
+    Args:
+        surface: The distance.
+        points: Where they start, shape (descents, parameters).
+        steps: The first widths over which to take slopes, in the same shape.
+        paths: Behind each evaluation.
+        iterations: Of each descent.
+    """
     prior = surface.problem.prior
     used = surface.problem.used
     unit = np.trace(surface.weights @ surface.noise) / len(surface.noise) or 1.0  # so that damping is relative to noise
     whiten = root(surface.weights / unit)
 
-    def height(residuals: np.ndarray) -> np.ndarray:
+    def objective(residuals: np.ndarray) -> np.ndarray:
         return np.nan_to_num(((residuals[..., used] @ whiten.T) ** 2).sum(axis=-1), nan=np.inf, posinf=np.inf)
 
     residuals = surface.residuals(points, paths)
@@ -113,24 +123,25 @@ def descend(surface: Surface, points: np.ndarray, steps: np.ndarray, paths: int,
     history = []
     for _ in range(iterations):
         slopes = surface.slopes(points, residuals, steps, paths)[:, used]
-        designs = whiten @ slopes
+        whitened = whiten @ slopes
         misses = np.nan_to_num(residuals[:, used]) @ whiten.T
-        trials = np.array(
-            [[_step(prior, points[i], designs[i], misses[i], damping[i] * factor) for factor in DAMPINGS] for i in rows]
-        )
+        dampings = np.outer(damping, DAMPINGS)
+        trials = np.array([[_step(prior, points[i], whitened[i], misses[i], one) for one in dampings[i]] for i in rows])
         tried = surface.residuals(trials, paths)
-        best = height(tried).argmin(axis=1)
-        better = height(tried[rows, best]) < height(residuals)
+        best = objective(tried).argmin(axis=1)
+        better = objective(tried[rows, best]) < objective(residuals)
         points = np.where(better[:, None], trials[rows, best], points)
         residuals = np.where(better[:, None], tried[rows, best], residuals)
         damping = np.maximum(damping * np.where(better, np.sqrt(DAMPINGS[best]), DAMPINGS[-1]), 1.0)
         steps = np.maximum(surface.steps_for(slopes), steps / 3)
-        history.append((surface.simulator.spent, height(residuals).min() * unit))
-    order = np.argsort(height(residuals))
+        history.append((surface.simulator.spent, objective(residuals).min() * unit))
+    order = np.argsort(objective(residuals))
     return Minima(points[order], steps[order], slopes[order], history)
 
 
 def _step(prior: Prior, point: np.ndarray, slopes: np.ndarray, residuals: np.ndarray, damping: float) -> np.ndarray:
+    """The point after one damped Gauss-Newton step that stays in the cube."""
+
     def solve(residuals: np.ndarray, free: np.ndarray) -> np.ndarray:
         design = np.vstack([slopes[:, free], np.sqrt(damping) * np.eye(free.sum())])
         target = np.concatenate([-residuals, np.zeros(free.sum())])

@@ -36,6 +36,7 @@ class Weighting:
 
     @classmethod
     def chosen(cls, problem: Problem, weights: str | ArrayLike, block: int | None) -> "Weighting":
+        """The rule that `fit_msm` was asked for."""
         bank = problem.survey.bank
         low, high = np.quantile(bank.moments.to_numpy(float)[~bank.failed][:, problem.used], [0.1, 0.9], axis=0)
         floor = np.diag((1e-4 * (high - low)) ** 2)
