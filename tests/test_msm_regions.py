@@ -79,7 +79,7 @@ def echo(theta, length, rng):
     return shocks[lag:] + theta[1] * shocks[:-lag]
 
 
-@pytest.mark.parametrize(("method", "budget"), [("msm", 2000), ("smc", 2000), ("surrogate", 200)])
+@pytest.mark.parametrize(("method", "budget"), [("msm", 2000), ("smc", 2000), ("surrogate", 300)])
 def test_an_integer_lag_is_found(method, budget):
     task = sa.Task(echo, ["variance", *(f"acf_{lag}" for lag in range(1, 6))], length=1000)
     fit = sa.fit(task, task.paths({"lag": 4, "weight": 0.5})[0], method, budget=budget, threads=1)

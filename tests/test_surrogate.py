@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
-from scipy.optimize import approx_fprime
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern
 
 import sbi_abm as sa
-from sbi_abm.methods.surrogate import process
-from sbi_abm.methods.surrogate.likelihood import Residuals, calibrated_widening
-from sbi_abm.methods.surrogate.process import Process
-from sbi_abm.methods.surrogate.search import minimise
+from sbi_abm.networks.gaussian_process import GaussianProcess
 from tests.toys import AR1
 
 A_THIRD_DIVERGES = AR1.replace(prior={"phi": sa.Uniform(0, 1.5)})
@@ -37,40 +35,47 @@ def diverging(series):
     return sa.fit_surrogate(A_THIRD_DIVERGES, series, budget=300, threads=1)
 
 
-def noisy_waves(rows, noise, seed=0):
+NOISE = np.array([0.01, 0.001, 0.04])
+
+
+def noisy_waves(rows, seed=0):
     """Three outputs, the last of them pure noise, of the first two of three inputs."""
     rng = np.random.default_rng(seed)
     points = rng.random((rows, 3))
     truth = np.column_stack([np.sin(4 * points[:, 0] + 2 * points[:, 1]), points[:, 1] ** 2, np.zeros(rows)])
-    return points, truth, truth + rng.multivariate_normal(np.zeros(3), noise, rows)
+    return points, truth, rng.normal(truth, np.sqrt(NOISE))
 
 
-NOISE = 0.01 * np.array([[1, 0.9, 0], [0.9, 1, 0], [0, 0, 4]])
+def test_the_process_finds_the_signal_the_noise_and_the_idle_input():
+    points, _, values = noisy_waves(250)
+    process = GaussianProcess.fit(points, values, steps=30)
+    assert process.noise.numpy() == pytest.approx(NOISE, rel=0.25)
+    assert process.length_scales[2] > 5 * process.length_scales[0]
+    fresh, truth, values = noisy_waves(1000, seed=1)
+    means, variances = process.predict(fresh)
+    assert (means - truth).std() < 0.04
+    assert ((values - means) ** 2 / variances).mean(axis=0) == pytest.approx(1, abs=0.25)
 
 
-def test_the_process_finds_the_signal_the_noise_and_its_own_error():
-    points, truth, values = noisy_waves(250, NOISE)
-    fitted = Process.fit(points, values)
-    whitened = (values - truth) @ fitted.rotation
-    assert np.linalg.eigvalsh(np.cov(whitened.T)) == pytest.approx(1, abs=0.2)
-    fresh, truth, _ = noisy_waves(500, NOISE, seed=1)
-    assert (fitted.means(fresh) - truth).std() < 0.04
-    means, variances = fitted.predict(fresh)
-    assert 0.3 < ((means - truth @ fitted.rotation) ** 2).sum() / variances.sum() < 2
+def test_the_process_agrees_with_scikit_learn_and_with_leaving_a_row_out():
+    points, _, values = noisy_waves(40)
+    points[1] = points[0]
+    relative_noise = np.linspace(1, 5, 40)
+    process = GaussianProcess.fit(points, values, relative_noise)
+    mean, amplitude, noise = (float(part[0]) for part in (process.mean, process.amplitude, process.noise))
+    kernel = amplitude * (1 + Matern(3**0.5 * process.length_scales.numpy(), nu=1.5))
 
+    def oracle(rows):
+        regressor = GaussianProcessRegressor(kernel, alpha=noise * relative_noise[rows], optimizer=None)
+        return regressor.fit(points[rows], values[rows, 0] - mean)
 
-def test_the_slopes_of_the_loss_match_its_differences(monkeypatch):
-    monkeypatch.setattr(process, "_split", lambda rows, strengths, rotation, signal: (rotation, signal))
-    rng, (points, _, values) = np.random.default_rng(0), noisy_waves(30, NOISE)
-    settings, given = rng.normal(size=13), (points, values, rng.random(30), rng.normal(size=(3, 3)), rng.random(3))
-    differences = approx_fprime(settings, lambda settings: process._condition(settings, *given)[0].loss, 1e-6)
-    assert process._condition(settings, *given)[1] == pytest.approx(differences, abs=1e-3)
-
-
-def test_minimise_finds_a_minimum_on_a_bound():
-    rng = np.random.default_rng(0)
-    best = minimise(lambda points: ((points - [0.3, 1.2]) ** 2).sum(axis=1), rng.random((300, 2)), rng)
-    assert best == pytest.approx([0.3, 1], abs=0.01)
+    fresh = noisy_waves(5, seed=1)[0]
+    means, variances = process.predict(fresh)
+    expected, deviations = oracle(slice(None)).predict(fresh, return_std=True)
+    assert means[:, 0] == pytest.approx(mean + expected, abs=1e-5)
+    assert variances[:, 0] == pytest.approx(noise + deviations**2, rel=1e-4)
+    left_out = values[-1, 0] - mean - oracle(slice(-1)).predict(points[-1:])[0]
+    assert process.residuals()[-1, 0] == pytest.approx(left_out, abs=1e-5)
 
 
 def test_it_copes_with_a_third_of_the_prior_diverging(diverging, series):
@@ -97,7 +102,7 @@ def test_the_emulated_bank_gives_the_posterior_again(diverging, series):
 
 def test_a_miss_is_found_even_on_a_small_budget(diverging, series):
     fit = sa.fit_surrogate(AR1, series * (-1) ** np.arange(len(series)), budget=150, threads=1)  # phi below zero
-    assert fit.verdict.status == "rejected"
+    assert fit.verdict.status == "partial" and "acf_1" in fit.verdict.failed  # its scale is within reach
     assert any("misses the data" in note for note in fit.notes)
     assert not any("misses the data" in note for note in diverging.notes)
 
@@ -113,9 +118,10 @@ def test_a_moment_without_noise_is_matched():
 
 
 @pytest.mark.parametrize("excess", [1.0, 4.0])
-def test_the_likelihood_widens_by_as_much_as_the_noise_was_underrated(excess):
-    rng = np.random.default_rng(0)
-    means = 3 * rng.normal(size=(20, 40, 2)) @ np.linalg.qr(rng.normal(size=(6, 2)))[0].T
-    runs = means + np.sqrt(excess) * rng.normal(size=means.shape)
-    batches = [Residuals.of(one[:, None] - mean, np.zeros_like(mean)) for one, mean in zip(runs, means, strict=True)]
-    assert calibrated_widening(batches) == pytest.approx(excess, rel=0.25)
+def test_the_likelihood_widens_by_as_much_as_the_noise_was_underrated(diverging, excess):
+    emulator = diverging.learnt
+    points = emulator.points[-100:].repeat(4, axis=0)
+    means, variances = emulator.process.predict(points)
+    outputs = np.random.default_rng(0).normal(means, np.sqrt(excess * variances))
+    moments = emulator.scaling.inverse(outputs @ np.linalg.inv(emulator.rotation))
+    assert emulator.widening(points, moments) == pytest.approx(excess, rel=0.25)

@@ -11,8 +11,10 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from subprocess import PIPE
 
 HERE = Path(__file__).resolve().parent
+REQUEST = "simulate:"  # sets a request apart from whatever else the peer prints
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
 
 
@@ -35,20 +37,38 @@ def version(peer: str) -> str:
     return (HERE / f"{peer}.txt").read_text().splitlines()[0]
 
 
-def ask(peer: str, jobs: list[dict]) -> list[dict]:
-    """Runs in a temporary folder, since peers leave logs and databases where they run."""
+def ask(peer: str, jobs: list[dict], simulate: Callable[..., object] | None = None) -> list[dict]:
+    """Runs in a temporary folder, since peers leave logs and databases where they run.
+
+    `simulate` answers the peer's calls of `simulated`, so that it can be run on a model that it cannot import.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "jobs.json").write_text(json.dumps(jobs, default=lambda array: array.tolist()))
+        (Path(folder) / "jobs.json").write_text(_text(jobs))
         environment = os.environ | ONE_THREAD | {"PYTHONPATH": str(HERE.parents[1])}
         command = [interpreter(peer), "-m", f"benchmarks.peers.run_{peer}"]
-        subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
+        with subprocess.Popen(command, cwd=folder, env=environment, stdin=PIPE, stdout=PIPE, text=True) as process:
+            for line in process.stdout:
+                if line.startswith(REQUEST):
+                    print(_text(simulate(*json.loads(line.removeprefix(REQUEST)))), file=process.stdin, flush=True)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
         return json.loads((Path(folder) / "answers.json").read_text())
 
 
 def serve(answer: Callable[..., dict]) -> None:
     """The peer's side of `ask`: each job is the keyword arguments of one call."""
     answers = [answer(**job) for job in json.loads(Path("jobs.json").read_text())]
-    Path("answers.json").write_text(json.dumps(answers, default=lambda array: array.tolist()))
+    Path("answers.json").write_text(_text(answers))
+
+
+def simulated(*arguments: object) -> list:
+    """The peer's side of `simulate`."""
+    print("\n" + REQUEST + _text(arguments), flush=True)
+    return json.loads(sys.stdin.readline())
+
+
+def _text(value: object) -> str:
+    return json.dumps(value, default=lambda array: array.tolist())
 
 
 def warm_seconds(work: Callable[[], object]) -> float:

@@ -7,11 +7,11 @@ from black_it.samplers.best_batch import BestBatchSampler
 from black_it.samplers.halton import HaltonSampler
 from black_it.samplers.random_forest import RandomForestSampler
 
-from benchmarks import baseline
-from benchmarks.peers.exchange import serve
+from benchmarks.peers.exchange import serve, simulated
 
 SAMPLERS = (HaltonSampler, RandomForestSampler, BestBatchSampler)
-BATCH, ENSEMBLE = 20, 4
+BATCH = 25
+ENSEMBLE = 4
 WORST = 1e12  # its forest refuses NaN
 
 
@@ -21,23 +21,22 @@ class Distance(BaseLoss):
         self.observed, self.weights = np.array(observed), np.array(weights)
 
     def compute_loss_1d(self, ensemble: np.ndarray, _: np.ndarray) -> float:
-        miss = np.mean([baseline.moments(returns) for returns in ensemble], axis=0) - self.observed
+        miss = ensemble.mean(axis=0) - self.observed
         return float(np.nan_to_num(miss @ self.weights @ miss, nan=WORST, posinf=WORST))
 
 
-def model(theta: np.ndarray, length: int, seed: int) -> np.ndarray:
-    return baseline.path(np.array(theta, float), int(length), np.random.default_rng(seed))[:, None]
+def model(point: np.ndarray, length: int, seed: int) -> np.ndarray:
+    """From the prior's unit cube to one path's moments, which stand in for its series."""
+    return np.array(simulated(point, int(seed)))[:, None]
 
 
-def search(observed: list, weights: list, paths: int, seed: int) -> dict:
-    bounds = np.array(list(baseline.BOUNDS.values())).T
-    shaped_like_data = model(bounds.mean(axis=0), baseline.LENGTH, 0)
+def search(observed: list, weights: list, parameters: int, paths: int, seed: int) -> dict:
     calibrator = Calibrator(
         loss_function=Distance(observed, weights),
-        real_data=shaped_like_data,
+        real_data=np.array(observed)[:, None],
         model=model,
-        parameters_bounds=bounds,
-        parameters_precision=(bounds[1] - bounds[0]) / 1000,
+        parameters_bounds=[[0.0005] * parameters, [0.9995] * parameters],
+        parameters_precision=[0.001] * parameters,
         ensemble_size=ENSEMBLE,
         samplers=[sampler(batch_size=BATCH) for sampler in SAMPLERS],
         verbose=False,
@@ -45,7 +44,7 @@ def search(observed: list, weights: list, paths: int, seed: int) -> dict:
         n_jobs=1,
     )
     ranked, _ = calibrator.calibrate(paths // (BATCH * ENSEMBLE))
-    return {"estimate": ranked[0], "paths": len(ranked) * ENSEMBLE}
+    return {"point": ranked[0], "paths": len(ranked) * ENSEMBLE}
 
 
 if __name__ == "__main__":

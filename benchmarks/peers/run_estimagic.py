@@ -6,10 +6,10 @@ import estimagic
 import numpy as np
 import optimagic
 
-from benchmarks import baseline
-from benchmarks.peers.exchange import serve
+from benchmarks.peers.exchange import serve, simulated
 
-LOW, HIGH = np.array(list(baseline.BOUNDS.values())).T
+EVALUATIONS = 600  # the paths at each point are scaled so that its multistart has about so many
+STEP = 0.03  # of its finite differences
 FAR = 1e3  # stands in for the moments of a path that diverged
 
 
@@ -17,17 +17,17 @@ class Spent(SystemExit):
     """estimagic would catch an ordinary exception and carry on."""
 
 
-def search(observed: list, weights: list, paths: int, seed: int, algorithm: str, ensemble: int, step: float) -> dict:
+def search(observed: list, weights: list, parameters: int, paths: int, seed: int) -> dict:
     """It searches the unit cube. At the cap, its answer is the best point that it has evaluated."""
+    ensemble = max(1, paths // EVALUATIONS)
     tried = []
 
     def simulate_moments(point: np.ndarray) -> np.ndarray:
         if (len(tried) + 1) * ensemble > paths:
             raise Spent
-        theta, rng = LOW + point * (HIGH - LOW), np.random.default_rng(seed)
-        moments = np.mean([baseline.moments(baseline.path(theta, baseline.LENGTH, rng)) for _ in range(ensemble)], 0)
+        moments = np.mean([simulated(point, seed * ensemble + path) for path in range(ensemble)], axis=0)
         moments = np.nan_to_num(moments, nan=FAR, posinf=FAR)
-        tried.append(((moments - observed) @ weights @ (moments - observed), theta))
+        tried.append(((moments - observed) @ weights @ (moments - observed), point.copy()))
         return moments
 
     with contextlib.suppress(Spent):
@@ -35,17 +35,17 @@ def search(observed: list, weights: list, paths: int, seed: int, algorithm: str,
             simulate_moments,
             np.array(observed),
             np.linalg.inv(weights),
-            np.full(len(LOW), 0.5),
+            np.full(parameters, 0.5),
             weights="optimal",
-            bounds=optimagic.Bounds(lower=np.zeros(len(LOW)), upper=np.ones(len(LOW))),
+            bounds=optimagic.Bounds(lower=np.zeros(parameters), upper=np.ones(parameters)),
             optimize_options={
-                "algorithm": algorithm,
-                "numdiff_options": optimagic.NumdiffOptions(method="forward", step_size=step),
+                "algorithm": "scipy_ls_trf",
+                "numdiff_options": optimagic.NumdiffOptions(method="forward", step_size=STEP),
                 "multistart": optimagic.MultistartOptions(n_samples=100, convergence_max_discoveries=10, seed=seed),
             },
         )
-    estimate = min(tried, key=lambda pair: pair[0])[1]
-    return {"estimate": estimate, "paths": len(tried) * ensemble}
+    best = min(tried, key=lambda pair: pair[0])[1]
+    return {"point": best, "paths": len(tried) * ensemble}
 
 
 if __name__ == "__main__":

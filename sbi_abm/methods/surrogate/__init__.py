@@ -1,4 +1,4 @@
-"""Surrogate search on a Gaussian-process emulator."""
+"""The surrogate: a posterior from Gaussian processes of a few hundred runs."""
 
 from sbi_abm.methods.surrogate.search import fit_surrogate
 

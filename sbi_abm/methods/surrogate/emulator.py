@@ -1,25 +1,32 @@
-"""An emulator of the moments: a Gaussian process over the prior's unit cube, made to be right near the data."""
+"""An emulator of the moments: a Gaussian process over the prior's unit cube, made to be right near the data.
+
+It gives a synthetic likelihood (Meeds and Welling 2014). A few hundred runs measure the noise of dozens of moments only
+roughly, and that noise changes with the parameters, so the likelihood is Student's t, and its variances are widened
+until it is no surer of the parameters behind new runs than it should be: temperature scaling (Guo and others 2017).
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import eigh
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
 
 from sbi_abm.errors import whole_number
 from sbi_abm.kernels import seeding
 from sbi_abm.methods.cube import snapped
-from sbi_abm.methods.distance import distance, inverse
 from sbi_abm.methods.problem import Problem
-from sbi_abm.methods.surrogate.likelihood import Residuals
-from sbi_abm.methods.surrogate.process import Process
 from sbi_abm.moments.covariance import covariance
 from sbi_abm.moments.scaling import Scaling
+from sbi_abm.networks.gaussian_process import GaussianProcess
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.task import Task
 
-MOST_ROWS = 600  # a process costs the cube of its rows
-OUTLINE = 150  # the first rows, from the prior, stay however far they are: they rule out the rest of it
-LATEST = 100  # rows that measure the noise near the minimum
+MOST_ROWS = 800  # a process costs the cube of its rows, so only the latest are kept
 FURTHEST = 3.0  # rows this much further from the data than the nearest are exploded paths; they say only "not here"
+NEAR_SHARE = 0.4  # of the rows, which count as near the data
+FREEDOM = 10  # of Student's t
+WIDEST = 30.0  # the largest factor on the variances
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,80 +36,100 @@ class Emulator:
     Attributes:
         task: With the moments that are emulated.
         scaling: Turns those into features that are zero at the data.
-        process: From the unit cube to the features.
-        weights: The inverse covariance of the process's outputs where the search last looked.
+        points: The runs that it learnt from, in the unit cube: (rows, parameters).
+        features: Theirs, (rows, moments).
+        relative_noise: One for the runs near the data, and more for those that need only be roughly matched.
+        rotation: Features times this are outputs, which are uncorrelated in their signal and in their noise.
+        process: From points to outputs.
         survival: For the chance that a path neither fails nor explodes, where some did.
     """
 
     task: Task
     scaling: Scaling
-    process: Process
-    weights: np.ndarray
-    survival: Process | None
+    points: np.ndarray
+    features: np.ndarray
+    relative_noise: np.ndarray
+    rotation: np.ndarray
+    process: GaussianProcess
+    survival: GaussianProcess | None
 
     @classmethod
     def fit(cls, problem: Problem, points: np.ndarray, moments: np.ndarray, earlier: "Emulator | None") -> "Emulator":
-        """From the moments in use. The `earlier` emulator's opinion of each point says how much it matters."""
+        """From points (rows, parameters) and the moments in use. The `earlier` emulator says which are near."""
         scaling = Scaling(*(part[problem.used] for part in vars(problem.survey.reach.scaling).values()))
         scaling = scaling.about(problem.values[problem.used], 2.0)
         features = scaling(moments)
         furthest = abs(features).max(axis=1)
         ran = furthest <= FURTHEST + np.nanmin(furthest)
-        survival = None
-        if not ran.all():
-            some = slice(None, None, -(-len(points) // MOST_ROWS))
-            survival = Process.fit(points[some], ran[some, None] - 0.5, start=earlier.survival if earlier else None)
-        points = points[ran]
-        features = features[ran]
-        # Far from the data the emulator need only be roughly right. A row's own miss would reward lucky noise.
-        misses = ((earlier.predict(points)[0] if earlier else 10 * features) ** 2).mean(axis=1)
-        kept = np.argsort(misses * (np.arange(len(misses)) >= OUTLINE))[:MOST_ROWS]
-        roughness = np.maximum(misses[kept] / max(2, np.quantile(misses[kept], 0.2)), 1)
-        process = Process.fit(points[kept], features[kept], roughness, earlier.process if earlier else None)
-        errors = features[-LATEST:] @ process.rotation - process.predict(points[-LATEST:])[0]
+        survival = None if ran.all() else GaussianProcess.fit(points[-MOST_ROWS:], ran[-MOST_ROWS:, None], steps=8)
+        points = points[ran][-MOST_ROWS:]
+        features = features[ran][-MOST_ROWS:]
+
+        relative_noise = np.ones(len(points))
+        rotation = np.eye(features.shape[1])
+        if earlier:
+            # By the expected moments, since a row's own would reward lucky noise.
+            misses = (earlier.process.predict(points)[0] ** 2 / earlier.process.noise.numpy()).mean(axis=1)
+            relative_noise = np.maximum(misses / max(2, np.quantile(misses, NEAR_SHARE)), 1)
+            rotation = earlier.rotation
+        outputs = features @ rotation
+        spread = covariance(outputs) + 1e-12 * np.eye(len(rotation))
+        rough = GaussianProcess.fit(points, outputs, relative_noise, earlier.process if earlier else None, steps=5)
+        noise = covariance(rough.residuals() / np.sqrt(relative_noise)[:, None])
+        rotation = rotation @ eigh(spread, noise + 1e-9 * spread)[1]
+        process = GaussianProcess.fit(points, features @ rotation, relative_noise, rough)
         task = problem.task.replace(moments=problem.task.moments.only(problem.names))
-        return cls(task, scaling, process, inverse(covariance(errors)), survival)
+        return cls(task, scaling, points, features, relative_noise, rotation, process, survival)
 
-    def predict(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The process's outputs, which are zero at the data, and its variance about them."""
-        return self.process.predict(snapped(self.task.prior, points))
+    def distances(self, points: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The squared Mahalanobis distances of moments (..., moments) from each point's, and the log determinants."""
+        means, variances = self.process.predict(snapped(self.task.prior, points))
+        residuals = self.scaling(moments) @ self.rotation - means
+        return (residuals**2 / variances).sum(axis=-1), np.log(variances).sum(axis=-1)
 
-    def outputs(self, moments: np.ndarray) -> np.ndarray:
-        return self.scaling(moments) @ self.process.rotation
+    def log_likelihood(self, points: np.ndarray, moments: np.ndarray, widening: float) -> np.ndarray:
+        """Of moments near the data's at each point, up to a constant, with variances `widening` times as large."""
+        distances, log_determinants = self.distances(points, moments)
+        deviance = (FREEDOM + len(self.rotation)) * np.log1p(distances / (widening * FREEDOM)) + log_determinants
+        return np.log(self.chance_of_running(points)) - deviance / 2
+
+    def widening(self, points: np.ndarray, moments: np.ndarray) -> float:
+        """The factor on the variances, at least one, that best matches each of these unseen runs to its own point."""
+        ran = abs(self.scaling(moments)).max(axis=1) < FURTHEST
+        if not ran.any():
+            return 1.0
+
+        def loss(log_widening: float) -> float:
+            every_pair = self.log_likelihood(points[ran], moments[ran, None], np.exp(log_widening))
+            prior = log_widening**2 / 2  # where the runs say little, this keeps the factor at one
+            return prior - np.trace(log_softmax(every_pair, axis=1))
+
+        return float(np.exp(minimize_scalar(loss, bounds=(0, np.log(WIDEST)), options={"xatol": 0.05}).x))
 
     def chance_of_running(self, points: np.ndarray) -> np.ndarray:
         if self.survival is None:
             return np.ones(len(points))
-        share = self.survival.means(snapped(self.task.prior, points))[:, 0]
-        return np.clip(0.5 + 1.25 * share, 1e-9, 1)  # stretched, since a process ripples at a cliff
-
-    def distance(self, points: np.ndarray, caution: float = 1.0) -> np.ndarray:
-        """The emulator's uncertainty adds to it, `caution` times over. Once gives the distance's expectation."""
-        means, variances = self.predict(points)
-        doubt = caution * variances @ np.diag(self.weights) - 2 * np.log(self.chance_of_running(points))
-        return distance(means, 0, self.weights) + doubt
-
-    def log_likelihood(self, points: np.ndarray, moments: np.ndarray, widening: float) -> np.ndarray:
-        """The density of emulated moments at these, which must lie near the data's, with variances so much wider."""
-        means, variances = self.predict(points)
-        residuals = Residuals.of(self.outputs(moments) - means, variances)
-        return np.log(self.chance_of_running(points)) + residuals.log_likelihood(widening)
-
-    def cross_residuals(self, points: np.ndarray, moments: np.ndarray) -> Residuals:
-        """Of each run's moments against every run's point: (runs, points)."""
-        means, variances = self.predict(points)
-        return Residuals.of(self.outputs(moments)[:, None] - means, variances)
+        share = self.survival.predict(snapped(self.task.prior, points))[0][:, 0]
+        return np.clip(0.5 + 1.25 * (share - 0.5), 1e-9, 1)  # stretched, since a process ripples at a cliff
 
     def bank(self, n: int, seed: int = 0) -> Bank:
-        """Emulated rows to train on. They are accurate only near the data that the emulator was built for."""
+        """Emulated rows to train on. They are accurate only near the data that the emulator was built for.
+
+        Args:
+            n: The number of rows, whose parameters are drawn from the prior.
+            seed: The same seed gives the same rows.
+
+        Returns:
+            A bank of the moments that the fit used. Rows fail about where the model's paths did.
+        """
         rng = seeding.generator(seed, "emulated bank")
         points = rng.random((whole_number("n", n), len(self.task.prior)))
         pieces = [self._emulate(piece, rng) for piece in np.array_split(points, -(-len(points) // 2000))]
         return Bank.from_arrays(self.task, self.task.prior.from_unit(points), moments=np.concatenate(pieces))
 
     def _emulate(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        means, variances = self.predict(points)
-        features = rng.normal(means, np.sqrt(1 + variances)) @ np.linalg.inv(self.process.rotation)
+        means, variances = self.process.predict(snapped(self.task.prior, points))
+        features = rng.normal(means, np.sqrt(variances)) @ np.linalg.inv(self.rotation)
         moments = self.scaling.inverse(np.clip(features, -FURTHEST, FURTHEST))
         moments[rng.random(len(points)) > self.chance_of_running(points)] = np.nan
         return moments
