@@ -4,7 +4,7 @@ import numpy as np
 
 import sbi_abm as sa
 from benchmarks.reference import record
-from sbi_abm.methods.shipped import shipped_checkpoints
+from sbi_abm.simulation.shipped import shipped_checkpoints
 
 CHEN_LUX_RMSE = {"a": 0.36e-3, "b": 0.51e-3, "sigma_f": 8.34e-3}  # at the model's defaults, T = 5,000, 400 series
 

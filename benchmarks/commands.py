@@ -11,7 +11,7 @@ import pandas as pd
 
 import sbi_abm as sa
 from benchmarks.reference import TASK, record, timed
-from sbi_abm.methods.shipped import shipped_checkpoints
+from sbi_abm.simulation.shipped import shipped_checkpoints
 
 OWN_MODEL = """
 import math, sbi_abm as sa

@@ -6,7 +6,7 @@ import numpy as np
 
 @numba.njit
 def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarray:
-    p_mom, alpha_mom, kappa_fund, s, interaction, memory, herding = theta
+    p_mom, alpha_mom, kappa_fund, s, interaction, memory, herding, fear, headlines, unwinding = theta
     agents = 1000
     n_m, n_f = round(p_mom * agents), agents // 4
     n_z = agents - n_m - n_f
@@ -15,7 +15,7 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarr
     rate_f = 5.0 ** -((np.arange(n_f) + 0.5) / n_f)
     rate_z = 1 / (30 * (memory / 30) ** ((np.arange(n_z) + 0.5) / n_z))
     trend, estimate, attention = np.zeros(n_m), np.zeros(n_f), np.full(n_z, rng.standard_normal())
-    v = p = r = 0.0
+    v = p = r = trade = 0.0
     stake, returns = s, np.empty(500 + length)
     for day in range(len(returns)):
         v += s * rng.standard_normal()
@@ -31,7 +31,8 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarr
         for _ in range(n_z):
             whims += rng.uniform(-1, 1)
         z = np.sqrt(3 / n_z) * whims
-        u = (min((z + chase / stake) ** 2, 16) - 1) / np.sqrt(2)
+        f = min(max(z + chase / stake, -4), 4)
+        u = np.cos(fear) * (f**2 - 1) / np.sqrt(2) - np.sin(fear) * f
         for i in range(n_z):
             if attention[i] + herding * u > 10 * w[i] - 5:
                 excited += 1
@@ -40,7 +41,13 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarr
                 u + rng.uniform(-1, 1)
             )
         stake = s * np.exp(8 * interaction * (excited / n_z - 0.5))
-        r = stake * z + chase + revert
+        r = stake * z - unwinding * trade + chase + revert
+        trade = stake * z
+        if rng.random() < 0.02:
+            news = headlines * s * np.exp(0.7 * rng.standard_normal()) * (-1 if rng.random() < 0.55 else 1)
+            v += news
+            estimate += news
+            r += news
         p += r
         returns[day] = r
     return returns[500:]

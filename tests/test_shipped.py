@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import sbi_abm as sa
-from sbi_abm.methods.shipped import shipped_checkpoints
+from sbi_abm.simulation.shipped import shipped_checkpoints
 
 NAMES = ["alfarano_lux_wagner", "franke_westerhoff", "franke_westerhoff_wp", "garch", "market"]
 

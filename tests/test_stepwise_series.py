@@ -67,7 +67,7 @@ def test_a_saved_network_keeps_its_series_and_inputs(fit, tmp_path):
 
 def test_the_likelihood_is_flat_within_an_integers_cell(fit):
     scores = stats.norm.ppf([[0.35, 0.5, 0.5], [0.65, 0.5, 0.5], [0.7, 0.5, 0.5]])
-    low, high, beyond = fit.learnt.likelihood.encode(scores)[:, 0]
+    low, high, beyond = fit.learnt.likelihood.next_step.encode(scores)[:, 0]
     assert low == high < beyond
 
 

@@ -12,17 +12,30 @@ from sbi_abm.cli.options import Force, Inputs, Running, SeriesNames, Setup
 from sbi_abm.errors import InputError, unknown
 
 Output = Annotated[Path, Option("-o", "--output", help="The file to write.")]
-RECIPE_KEYS = ("model", "rows", "moments", "length", "prior", "fixed", "series", "inputs", "seed", "train")
-TRAINING_KEYS = ("estimator", "trainer", "epochs", "width", "members", "masking", "device")
+RECIPE_KEYS = (
+    "model",
+    "rows",
+    "moments",
+    "length",
+    "prior",
+    "fixed",
+    "series",
+    "inputs",
+    "period",
+    "blemishes",
+    "seed",
+    "train",
+)
+TRAINING_KEYS = ("estimator", "trainer", "epochs", "width", "members", "masking", "forecast_steps", "device")
 
 
 def models(model: Annotated[str | None, Argument(help="Show only this one; file.py:name works too.")] = None) -> None:
     """The models, their parameters and priors, and the shipped checkpoints."""
     import pandas as pd
 
-    from sbi_abm.methods.shipped import shipped_checkpoints
     from sbi_abm.models.registry import BUILT_IN
     from sbi_abm.reporting.terminal import say, show_table
+    from sbi_abm.simulation.shipped import shipped_checkpoints
 
     for name in [model] if model else BUILT_IN:
         task = sa.Task(name)
@@ -126,7 +139,7 @@ def train(
             recipe.get("fixed", {}),
             recipe.get("series"),
             str(source.parent / recipe["inputs"]) if "inputs" in recipe else None,
-        )
+        ).replace(period=recipe.get("period"), blemishes=recipe.get("blemishes"))
         bank = sa.simulate(task, recipe["rows"], **running.options | {"seed": settings["seed"]})
     else:
         bank = sa.Bank.load(source)

@@ -139,7 +139,8 @@ def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | N
         return sa.Bank.load(bank, **own)
     if method == "stepwise":
         return sa.load_stepwise(checkpoint, **own)
-    return sa.load(checkpoint, **own)
+    posterior = sa.load(checkpoint, **own)
+    return posterior if setup.period is None else posterior.for_period(setup.period)
 
 
 def _left_out(task: Any, moments: list[str]) -> list[str]:
@@ -166,12 +167,15 @@ def _read_all(data: list[str], reading: Reading, task: Any) -> dict:
 
 
 def _posterior_for_many(task: Any, assets: dict, window: int | None, budget: int | None, running: Running) -> Any:
-    from sbi_abm.methods.shipped import has_shipped_checkpoint
     from sbi_abm.methods.simulator import usual_budget
     from sbi_abm.simulation.fingerprint import PROBE_PATHS
+    from sbi_abm.simulation.observed import period_for
+    from sbi_abm.simulation.shipped import has_shipped_checkpoint
 
+    first = next(series for series in assets.values() if not isinstance(series, InputError))
+    task = task.replace(period=period_for(task, first))
     if budget is None and has_shipped_checkpoint(task):
-        return sa.load(task.model.name)
+        return sa.load(task.model.name).for_period(task.period)
     if task.model.inputs:
         raise InputError(
             "A network serves one set of inputs. Train one with simulate and train, and give --checkpoint."

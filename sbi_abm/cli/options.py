@@ -45,10 +45,17 @@ class Setup:
     moments: MomentNames = None
     prior: Annotated[list[str] | None, Option(help="Replace a prior: NAME=LOW:HIGH, or NAME=log:LOW:HIGH.")] = None
     fixed: Annotated[list[str] | None, Option(help="Hold a parameter constant: NAME=VALUE.")] = None
+    period: Annotated[
+        str | None, Option(help="Of a row, if no dates say: weekly, monthly and so on. row: one of the model's each.")
+    ] = None
+    clean: Annotated[bool, Option("--clean", help="Simulate without stale prices, wild days or other blemishes.")] = (
+        False
+    )
 
     def task(self, model: str | None, length: Any = None, series: list[str] | None = None, inputs: Any = None) -> Any:
         prior, fixed = assignments(self.prior), assignments(self.fixed)
-        return make_task(model or "market", self.moments, length, prior, fixed, series, inputs)
+        task = make_task(model or "market", self.moments, length, prior, fixed, series, inputs)
+        return task.replace(period=self.period, blemishes=False if self.clean else None)
 
 
 @dataclass(frozen=True)

@@ -58,12 +58,14 @@ class Reach:
         varies = np.ptp(log_lengths) > 0
         grid = np.linspace(log_lengths.min(), log_lengths.max(), LENGTH_STEPS if varies else 1)
         limits = np.stack([_limits(rows[_nearest(log_lengths, point, RANGE_ROWS)]) for point in grid])
-        if len(rows) < max(FEWEST_ROWS, 20 * len(moments)):
+        facts = int(moments.is_fact.sum())
+        if not facts or len(rows) < max(FEWEST_ROWS, 20 * facts):
             return cls(moments, scaling, grid, limits, None, rows[:0], informative)
         rows = np.column_stack([rows, log_lengths]) if varies else rows
         held = min(int(0.4 * len(rows)), 6 * RANK_ROWS if varies else RANK_ROWS)
-        fitted = rows[held:][: 60_000 if varies else 12_000]
-        components = int(np.clip(len(fitted) // (4 * rows.shape[1] ** 2 + 100), 1, 32 if varies else 16))
+        fitted = rows[held:][: 60_000 if varies else 12_000].copy()
+        fitted[:, np.flatnonzero(~moments.is_fact)] = 0  # they are never judged, and must not shape the components
+        components = int(np.clip(len(fitted) // (4 * (facts + varies) ** 2 + 100), 1, 32 if varies else 16))
         mixture = Mixture.fit(fitted, components)
         return cls(moments, scaling, grid, limits, mixture, rows[:held].astype(np.float32), informative)
 
@@ -93,7 +95,7 @@ class Reach:
         features = self.scaling(values)
         centres = (low + high) / 2
         spreads = (high - low) / (2 * 2.576)  # those limits hold 99%
-        in_range = self.is_usual(values, length)
+        in_range = self.is_usual(values, length) & self.moments.is_fact
         if self.mixture is not None:
             row = self._rows(features[None], length)[0]
             given = np.concatenate([np.flatnonzero(kept & in_range), np.arange(len(kept), len(row))])
@@ -107,6 +109,12 @@ class Reach:
         features = self.scaling(values)
         return (low <= features) & (features <= high)
 
+    def is_beyond(self, values: np.ndarray, length: int) -> np.ndarray:
+        """For each moment, whether it lies by itself farther out than any simulation is likely to."""
+        lowest, _, _, highest = self.limits[self._step(length)]
+        features = self.scaling(values)
+        return (features < lowest) | (features > highest)
+
     def judge(
         self,
         values: np.ndarray,
@@ -116,6 +124,9 @@ class Reach:
         persistence: np.ndarray | None = None,
     ) -> list[Verdict]:
         """A verdict for each row of moments, on those `wanted`. For returns, `persistence` is their acf_1."""
+        wanted = wanted & self.moments.is_fact
+        if not wanted.any():
+            return [Verdict("unchecked")] * len(values)
         redundant = wanted & ~self.informative
         wanted = wanted & self.informative
         step = self._step(length)
@@ -192,9 +203,7 @@ class Reach:
     def _unit_slip(self, values: np.ndarray, length: int, wanted: np.ndarray, persistence: float) -> str:
         if persistence > 0.9:
             return PRICES
-        lowest, _, _, highest = self.limits[self._step(length)]
-        features = self.scaling(values)
-        beyond = ((features < lowest) | (features > highest)) & wanted & self._sizes_of_returns
+        beyond = self.is_beyond(values, length) & wanted & self._sizes_of_returns
         # A small bank cannot tell the edge of the prior from beyond it.
         return self.wrong_units(values, length, wanted) if self.mixture is not None or beyond.any() else ""
 

@@ -56,13 +56,22 @@ def load(path: PathLike) -> Contents:
         return _read(file, whole=True)
 
 
+def stored_task(path: PathLike) -> dict | None:
+    """The record of the task of a bank at this path, finished or not."""
+    for candidate in (_partial(path), Path(path)):
+        with suppress(InputError), reading("bank", candidate) as file:
+            return _read(file, whole=False).header["task"]
+    return None
+
+
 def differences(stored: dict, wanted: dict) -> list[str]:
     """The entries that make two headers those of different banks. Format 1 has fewer.
 
     The values of a user's own moments are left to the fingerprint, since another processor rounds them otherwise.
     """
-    old, new = (json.loads(json.dumps(one | one["task"])) for one in (stored, wanted))
-    ignored = ("task", "version", "first_row", "own_moments")
+    old, new = (json.loads(json.dumps(one | one["task"], default=np.shape)) for one in (stored, wanted))
+    ignored = ("task", "version", "first_row", "own_moments", "summaries")  # whose digest is in the moments' names
+    old = {"blemishes": False} | old
     return [key for key in new if key in old and key not in ignored and old[key] != new[key]]
 
 

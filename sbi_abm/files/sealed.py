@@ -18,6 +18,7 @@ from sbi_abm.errors import InputError
 from sbi_abm.files.writing import PathLike, replacing
 
 FORMAT_VERSION = 2
+TENSOR = "$tensor"
 Arrays = dict[str, np.ndarray]
 Record = tuple[dict, Arrays]  # a header of plain values, and named arrays
 
@@ -27,8 +28,16 @@ class _OtherKind(ValueError):
 
 
 def seal(kind: str, header: dict, arrays: Arrays) -> bytes:
+    """An array within the header is stored as a tensor, and its name stands in its place."""
+    arrays = dict(arrays)
+
+    def set_apart(array: np.ndarray) -> dict:
+        name = f"header/{len(arrays)}"
+        arrays[name] = array
+        return {TENSOR: name}
+
+    text = json.dumps({"kind": kind, "version": FORMAT_VERSION, **header}, default=set_apart)
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    text = json.dumps({"kind": kind, "version": FORMAT_VERSION, **header})
     return safetensors.numpy.save(arrays, {"header": text, "sha256": _checksum(text, arrays)})
 
 
@@ -38,7 +47,9 @@ def unseal(kind: str, data: bytes) -> Record:
     metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
     if _checksum(metadata["header"], arrays) != metadata["sha256"]:
         raise ValueError("its checksum does not match")
-    header = json.loads(metadata["header"])
+    header = json.loads(
+        metadata["header"], object_hook=lambda entry: arrays[entry[TENSOR]] if TENSOR in entry else entry
+    )
     if header["kind"] != kind:
         raise _OtherKind(f"it holds a {header['kind']}")
     if header["version"] > FORMAT_VERSION:

@@ -27,7 +27,16 @@ def keys(seed: int, purpose: str, rows: np.ndarray | int) -> np.ndarray:
 
 def uniforms(seed: int, purpose: str, rows: np.ndarray | int, columns: int) -> np.ndarray:
     """Points of the open unit cube, one for each row."""
-    bits = scramble(keys(seed, purpose, rows)[:, None] + np.arange(1, columns + 1, dtype=np.uint64) * GOLDEN)
+    return _uniforms(keys(seed, purpose, rows), columns)
+
+
+def uniforms_of(keys: np.ndarray, purpose: str, columns: int) -> np.ndarray:
+    """The same for rows that have their keys already. They have nothing to do with the shocks that those fix."""
+    return _uniforms(scramble(keys ^ _words(0, purpose)[0]), columns)
+
+
+def _uniforms(keys: np.ndarray, columns: int) -> np.ndarray:
+    bits = scramble(keys[:, None] + np.arange(1, columns + 1, dtype=np.uint64) * GOLDEN)
     return ((bits >> np.uint64(12)) + 0.5) * 2.0**-52
 
 

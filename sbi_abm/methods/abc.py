@@ -81,13 +81,14 @@ def fit_abc(
         solve,
         usual_budget=None,
         stored_rows=len(bank),
+        allows_blemishes=True,
         checking_paths=predictive.paths_to_check(bank.task, len(bank), bank.fingerprint),
     )
     return run(method, bank.task, returns, **options)
 
 
 def _solve(problem: Problem, _: Simulator, quantile: float | None, tolerance: float | None, adjust: bool) -> Answer:
-    bank = problem.survey.bank
+    bank = problem.survey.bank.unseen()
     log_length_ratio = np.log(bank.lengths / problem.task.lengths[0])
     near = abs(log_length_ratio) <= max(np.log(LENGTH_FACTOR), np.quantile(abs(log_length_ratio), 0.05))
     rows = np.flatnonzero(near & ~bank.failed)

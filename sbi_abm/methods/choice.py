@@ -7,10 +7,11 @@ from typing import Any
 
 from sbi_abm.errors import InputError, unknown
 from sbi_abm.methods.problem import Options
-from sbi_abm.methods.shipped import has_shipped_checkpoint
 from sbi_abm.models.model import Model
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.bank import Bank
+from sbi_abm.simulation.observed import period_for
+from sbi_abm.simulation.shipped import has_shipped_checkpoint
 from sbi_abm.simulation.task import Task, as_task
 
 # Modules by name, so that a method without a network never loads torch.
@@ -45,11 +46,12 @@ def fit(task: Task | Model | str, returns: Any, method: str = "npe", **options: 
     task = as_task(task)
     options = {name: value for name, value in options.items() if value is not None}
     shared = Options.__annotations__.keys()
-    if method == "npe" and options.keys() <= shared - {"budget"} and has_shipped_checkpoint(task):
+    may_be_shipped = method == "npe" and options.keys() <= shared - {"budget"} and has_shipped_checkpoint(task)
+    if may_be_shipped and has_shipped_checkpoint(task.replace(period=period_for(task, returns))):
         from sbi_abm.methods.npe.checkpoint import load
 
-        posterior = load(task.model.name)
-        wanted = set(compress(task.moments, task.moments.mask(options.get("without", ()))))
+        posterior = load(task.model.name).for_period(task.period)
+        wanted = set(compress(task.moments, task.moments.mask(options.get("without", ())) & task.fitted))
         options["without"] = [name for name in posterior.task.moments if name not in wanted]
         return posterior.fit(returns, **options)
 

@@ -50,7 +50,7 @@ class Problem:
     Attributes:
         task: At the data's length, and with their inputs.
         data: The series and their moments.
-        wanted: For each of the task's moments, whether the user asked for it and the data have it.
+        wanted: For each of the task's moments, whether the user asked to fit it and the data have it.
         used: The same, less those that the verdict set aside.
         survey: The exploration of the prior.
         seed: The user's seed, mixed with the data.
@@ -94,6 +94,7 @@ class Answer:
         draws: An array (draws, parameters), or None where the method declines to answer.
         estimate: A point of its own, such as a minimiser; by default the median of the draws.
         respond: The draws that slightly different data would have had, for finding a day that drives the answer.
+        if_partial: Wider draws that allow for a wrong model, which a partial fit gives in place of the others.
         findings: What the method noticed.
         details: Its figures and settings.
         tables: Its tables.
@@ -109,6 +110,7 @@ class Answer:
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
     predicted: pd.DataFrame | None = None
     learnt: object = None
+    if_partial: Callable[[], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ class Method:
         checking_paths: The most paths that are kept for checking the answer.
         check_data: Raises if the method cannot serve this task and data. It runs before anything is simulated.
         finds_nearest: Whether a rejected fit still gets its estimate, as the nearest that the model comes.
+        allows_blemishes: Whether it can work from blemished simulations. Any other gets clean ones.
     """
 
     name: str
@@ -136,3 +139,4 @@ class Method:
     checking_paths: int = predictive.PATHS
     check_data: Callable[[Task, Data, np.ndarray], None] = lambda task, data, wanted: None
     finds_nearest: bool = False
+    allows_blemishes: bool = False

@@ -15,13 +15,17 @@ from sbi_abm.methods.problem import Answer, Method, Options, Problem
 from sbi_abm.methods.simulator import Simulator
 from sbi_abm.methods.survey import Survey
 from sbi_abm.moments.pipeline import Moments
+from sbi_abm.results import conclusion
+from sbi_abm.results.blemishes import zero_shares
 from sbi_abm.results.conclusion import Concluder
 from sbi_abm.results.fit import Fit, medians
+from sbi_abm.simulation.learning import learnt_on_the_prior
 from sbi_abm.simulation.observed import Data, observe
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
 CHECKING_SHARE = 12  # at most one path in so many goes to checking the answer
+LEARNING_SHARE = 0.4  # of the budget, where summaries have yet to be learnt
 
 
 def run(method: Method, task: Task, given: Any, **options: Unpack[Options]) -> Fit:
@@ -31,17 +35,24 @@ def run(method: Method, task: Task, given: Any, **options: Unpack[Options]) -> F
         raise unknown(f"option of {method.name}:", name, Options.__annotations__)
     seed = whole_number("seed", options.get("seed", 0), 0)
 
-    task, data = observe(task, given)
+    if not method.allows_blemishes:
+        task = task.replace(blemishes=False)
+    unlearnt = task.moments if task.moments.awaits_learning else None
+    task, data = observe(task if unlearnt is None else task.replace(moments=unlearnt.named()), given)
     wanted = wanted_moments(task, data, options.get("without", ()))
     method.check_data(task, data, wanted)
-    data_seed = seeding.mixed(seed, data.moments.to_numpy()[wanted])
+    data_seed = seeding.mixed(seed, data.moments.to_numpy()[wanted & task.moments.is_fact])
     simulator = _simulator(method, task, seed, data_seed, options)
+    if unlearnt is not None:
+        task, data = observe(_learn_summaries(simulator, task.replace(moments=unlearnt), data), data)
+        wanted = wanted_moments(task, data, options.get("without", ()))
+        simulator = _simulator(method, task, seed, data_seed, options, simulator.spent)
 
     for survey in method.explore(simulator):
         verdict = judge(survey, task, data, wanted, options.get("strict", False), options.get("verdict"))
         if verdict.status == "rejected":
             break
-    wanted = wanted & survey.reach.informative
+    wanted = wanted & survey.reach.informative & task.fitted
     problem = Problem(task, data, wanted, wanted & task.moments.mask(verdict.set_aside), survey, data_seed)
 
     # Where the scale itself is out of reach, even the nearest point would mean nothing.
@@ -78,6 +89,16 @@ def wanted_moments(task: Task, data: Data, without: Any) -> np.ndarray:
     return wanted
 
 
+def _learn_summaries(simulator: Simulator, task: Task, data: Data) -> Task:
+    """Spends a share of the budget on them."""
+    if data.frame is None:
+        raise InputError("Learned summaries need the series itself, but got only moments. Choose named moments.")
+    runner = Runner(task, threads=simulator.runner.threads, client=simulator.runner.client)
+    learnt = learnt_on_the_prior(runner, int(LEARNING_SHARE * simulator.left), simulator.seed, "summaries")
+    simulator.runner.spent += runner.spent
+    return learnt
+
+
 def judge(
     survey: Survey, task: Task, data: Data, wanted: np.ndarray, strict: bool = False, earlier: Verdict | None = None
 ) -> Verdict:
@@ -88,7 +109,7 @@ def judge(
         data.moments.to_numpy()[None],
         task.lengths[0],
         wanted & task.moments.mask(aside),
-        strict or not survey.can_set_aside,
+        strict or not (survey.can_set_aside or task.moments.is_witness.any()),
         _persistence(task, data),
     )
     if not aside:
@@ -114,7 +135,7 @@ def persistence_of_returns(task: Task, paths: np.ndarray) -> np.ndarray | None:
     return np.max(each, axis=0) if each else None
 
 
-def _simulator(method: Method, task: Task, seed: int, data_seed: int, options: Options) -> Simulator:
+def _simulator(method: Method, task: Task, seed: int, data_seed: int, options: Options, spent: int = 0) -> Simulator:
     budget = options.get("budget")
     if budget is not None:
         budget = whole_number("budget", budget, method.smallest_budget)
@@ -124,7 +145,9 @@ def _simulator(method: Method, task: Task, seed: int, data_seed: int, options: O
     else:
         budget = budget or max(method.usual_budget, method.smallest_budget)
         reserve = min(method.checking_paths, budget // CHECKING_SHARE)
-    return Simulator(Runner(task, budget, options.get("threads"), options.get("client")), seed, data_seed, reserve)
+    runner = Runner(task, budget, options.get("threads"), options.get("client"))
+    runner.spent = spent
+    return Simulator(runner, seed, data_seed, reserve)
 
 
 def _checked(
@@ -137,7 +160,11 @@ def _checked(
         if answer.respond is not None:
             findings += influence.driving_day(problem.task, problem.data, answer.draws, answer.respond)
         if predicted is None and simulator.reserve:
-            predicted = simulator.facts(answer.draws)
+            predicted = simulator.facts(answer.draws, zero_shares(problem.task, problem.names, problem.data.moments))
     concluder = Concluder(problem.task, problem.survey.reach, problem.survey.bank, strict)
     verdict, found = concluder.conclude_fit(verdict, problem.data, problem.names, answer.draws, predicted, findings)
+    if verdict.status == "partial" and answer.if_partial is not None:
+        answer = replace(answer, draws=answer.if_partial())
+        findings += conclusion.kept_when_widened(found)
+        verdict, found = concluder.conclude_fit(verdict, problem.data, problem.names, answer.draws, predicted, findings)
     return replace(answer, findings=found, predicted=predicted), verdict

@@ -67,10 +67,10 @@ class Simulator:
         moments[~(abs(moments) < np.finfo(np.float32).max).all(axis=1)] = np.nan
         return paths, moments
 
-    def facts(self, draws: np.ndarray) -> pd.DataFrame:
+    def facts(self, draws: np.ndarray, zero_shares: tuple[float, ...] = ()) -> pd.DataFrame:
         """Spends the reserve: the facts, fitted or not, of fresh paths spread over these draws."""
         paths, self.reserve = self.reserve, 0
-        return predictive.simulate_facts(self.runner, draws, paths, self.data_seed)
+        return predictive.simulate_facts(self.runner, draws, paths, self.data_seed, zero_shares)
 
     def fingerprint(self) -> np.ndarray:
         self.runner.spent += PROBE_PATHS

@@ -27,6 +27,7 @@ def _stationary_optimists(ratio: float, uniform: float) -> int:
 
 
 @model(
+    period="daily",
     a=LogUniform(5e-6, 5e-3, default=0.0003, meaning="rate of changing mind alone, per day"),
     b=LogUniform(1e-5, 5e-3, default=0.0014, meaning="rate of being recruited by one other, per day"),
     sigma_f=LogUniform(0.001, 0.06, default=0.03, meaning="daily fundamental volatility, decimal"),

@@ -37,6 +37,7 @@ def _expectation(past: tuple, periods: float, eta: float, iota: float, mu: float
     state=13,
     shocks=3,
     burn_in=1000,
+    period="quarterly",
     observes="levels",
     series=("gap", "inflation", "rate"),
     held=("sigma_gap", "sigma_inflation", "sigma_rate"),

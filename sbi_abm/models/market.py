@@ -1,8 +1,9 @@
 """The default model: 1,000 individual agents of three kinds move one log price.
 
 Momentum traders chase recent moves, fundamentalists trade towards value, and noise traders trade at random but grow
-excited when speculative order flow is one-sided; the more of them are excited, the more all of them stake. The
-numbered comments are the lines of the day in docs/models.md.
+excited when speculative order flow is one-sided; the more of them are excited, the more all of them stake. Falls
+may frighten them more than rises, they may unwind part of a trade the next day, and headlines move the price at once.
+The numbered comments are the lines of the day in docs/models.md.
 """
 
 import numpy as np
@@ -15,6 +16,10 @@ f32 = np.float32
 AGENTS = 1000
 FUNDAMENTALISTS = AGENTS // 4
 RETURNS, VOLUME, EXCITEMENT, MISPRICING = range(4)
+
+HEADLINE_DAYS = 0.02  # the share of days that have one
+BAD_HEADLINES = 0.55  # the share of those that are falls
+HEADLINE_SPREAD = 0.7  # the sd of the log of their size
 
 # What moves volume and not the price. The values make it look like that of the S&P 500 and the NASDAQ in 1999-2018.
 ROUTINE = 1.8  # orders that cancel each other, as a multiple of the noise traders' on an ordinary day
@@ -38,7 +43,7 @@ def _group(size: int, fastest: float, slowest: float, lowest: float, highest: fl
 
 @jit
 def _relative_volume(orders: np.ndarray, key: np.uint32) -> None:
-    """Turns each day's gross orders into the log of volume over its trailing mean, in place (lines 13 to 15)."""
+    """Turns each day's gross orders into the log of volume over its trailing mean, in place (lines 14 to 16)."""
     days = len(orders)
     bustle = np.empty(days, f32)
     trailing = np.empty(days, f32)
@@ -62,10 +67,22 @@ def _relative_volume(orders: np.ndarray, key: np.uint32) -> None:
         orders[day] = log(orders[day] / trailing[day]) + growth
 
 
+@jit
+def _headline(key: np.uint32) -> np.float32:
+    """The day's, in units of a typical one; on most days zero. The agents have used this key's lower numbers."""
+    chance, side = uniform_pair(key, AGENTS)
+    if chance > f32(2 * HEADLINE_DAYS - 1):
+        return f32(0)
+    size = exp(f32(HEADLINE_SPREAD) * normal_pair(key, AGENTS)[0])
+    return -size if side < f32(2 * BAD_HEADLINES - 1) else size
+
+
 @model(
     burn_in=500,
+    period="daily",
     observes={"returns": "returns"},
     hidden=("volume", "excitement", "mispricing"),
+    moments=("default", "skewness", "leverage", "variance_ratio_20"),
     p_mom=Uniform(0.05, 0.35, default=0.25, meaning="share of momentum traders"),
     alpha_mom=Uniform(0, 1.5, default=0.8, meaning="how hard they chase"),
     kappa_fund=LogUniform(0.005, 0.5, default=0.05, meaning="fundamentalists' reversion speed"),
@@ -73,11 +90,14 @@ def _relative_volume(orders: np.ndarray, key: np.uint32) -> None:
     interaction=Uniform(0, 0.9, default=0.65, meaning="feedback from excitement to stakes"),
     memory=LogUniform(30, 3000, default=300, meaning="longest attention span, days"),
     herding=LogUniform(0.02, 0.35, default=0.1, meaning="same-day reaction to the crowd"),
+    fear=Uniform(-0.5, 1.5, default=0, meaning="how much more falls excite than rises"),
+    headlines=Uniform(0, 4, default=0, meaning="size of news that moves the price at once"),
+    unwinding=Uniform(0, 0.2, default=0, meaning="share of a noise trade undone the next day"),
 )
 @jit
 def market(theta: np.ndarray, length: int, rng: np.random.Generator, with_hidden: bool = True) -> np.ndarray:
     """Momentum traders, fundamentalists and excitable noise traders: 1,000 individual agents."""
-    p_mom, alpha_mom, kappa_fund, sigma, interaction, memory, herding = theta
+    p_mom, alpha_mom, kappa_fund, sigma, interaction, memory, herding, fear, headlines, unwinding = theta
     chasers = round(p_mom * AGENTS)
     noise_traders = AGENTS - FUNDAMENTALISTS - chasers
     if chasers < 0 or noise_traders < 1:
@@ -98,6 +118,9 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator, with_hidden
     outputs = np.empty((4 if with_hidden else 1, length), f32)
     gross_whims = f32(np.sqrt(3 * noise_traders) / 2)  # the mean sum of their sizes, for a stake of one
     r, value_less_price, stake = f32(0), f32(0), f32(sigma)
+    weight_of_size = f32(np.cos(fear))
+    weight_of_falls = f32(np.sin(fear))
+    last_stake = last_whim = f32(0)
 
     for day in range(length):
         news = f32(sigma * rng.standard_normal())  # 1
@@ -113,7 +136,10 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator, with_hidden
             reverting += value_less_price - lag if abs(value_less_price - lag) > value_threshold[i] else f32(0)
         momentum = f32(alpha_mom / AGENTS) * chasing
         z = f32(np.sqrt(3 / noise_traders)) * whims  # 6
-        surprise = (min((z + momentum / stake) ** 2, f32(16)) - f32(1)) * f32(0.5**0.5)  # 7
+        flow = z + momentum / stake
+        surprise = (min(flow**2, f32(16)) - f32(1)) * f32(0.5**0.5)  # 7
+        if fear != 0:  # here and below, a behaviour that is off must not even change the rounding
+            surprise = weight_of_size * surprise - weight_of_falls * min(max(flow, f32(-4)), f32(4))
 
         # One hash gives a noise trader today's attention shock and tomorrow's whim, so 6, 8 and 9 share a pass.
         key, crowd, excited, whims = random_key(rng), f32(herding) * surprise, f32(0), f32(0)
@@ -124,11 +150,17 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator, with_hidden
             whims += whim if sensitivity[i] > f32(0) else f32(0)
         stake = f32(sigma) * exp(f32(8 * interaction) * (excited / f32(noise_traders) - f32(0.5)))  # 10
         r = stake * z + momentum + f32(kappa_fund / FUNDAMENTALISTS) * reverting  # 11
+        if unwinding != 0:
+            r -= f32(unwinding) * last_stake * last_whim
+            last_stake = stake
+            last_whim = z
         value_less_price -= r
+        if headlines != 0:
+            r += f32(headlines * sigma) * _headline(key)  # 12, which moves value and price alike
         outputs[RETURNS, day] = r
         if with_hidden:
             speculation = f32(alpha_mom / AGENTS) * abs(chasing) + f32(kappa_fund / FUNDAMENTALISTS) * abs(reverting)
-            outputs[VOLUME, day] = gross_whims * (stake + f32(ROUTINE * sigma)) + abs(speculation) + abs(r)  # 12
+            outputs[VOLUME, day] = gross_whims * (stake + f32(ROUTINE * sigma)) + abs(speculation) + abs(r)  # 13
             outputs[EXCITEMENT, day] = excited
             outputs[MISPRICING, day] = -value_less_price
     if with_hidden:

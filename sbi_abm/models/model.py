@@ -21,6 +21,7 @@ from sbi_abm.models.surroundings import seed_globals, surroundings_kept
 
 # (theta, keys, lengths) for up to 64 rows -> paths (rows, outputs, periods), each valid up to its row's length.
 Simulator = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+PERIODS = {"daily": 1, "weekly": 5, "monthly": 21, "quarterly": 63, "yearly": 252}  # in trading days
 # Bound for each model when `_call` is compiled.
 black_box: Any = None
 seed_numba: Any = None
@@ -44,6 +45,7 @@ class Model(HoldsCode):
         kinds: "returns" or "levels" for each output: the series, then the hidden ones. Empty if it gives moments.
         moments: The set that a task takes unless given another; or the names of the moments that the function gives.
         held: The parameters that stay at their defaults unless a task gives them a prior.
+        period: What one period stands for, such as "daily". None if it is whatever a row of data is.
     """
 
     name: str
@@ -55,6 +57,7 @@ class Model(HoldsCode):
     held: tuple[str, ...] = ()
     burn_in: int = 0
     moments: str | Sequence | None = None
+    period: str | None = None
 
     ARGUMENTS: ClassVar[tuple[str, ...]] = ("theta", "length", "rng")
 
@@ -72,6 +75,8 @@ class Model(HoldsCode):
                 raise InputError(f"{name!r} is held, so its prior needs the value to hold it at. Give it default=.")
         if not self.kinds and not (self.moments and as_names("moments", self.moments)):
             raise InputError(f"Name the numbers that {self.name!r} returns, as in moments=['x0', 'x1'].")
+        if self.period is not None and self.period not in PERIODS:
+            raise unknown("period", self.period, PERIODS)
         if not self.kinds and (self.inputs or self.burn_in):
             raise InputError(f"{self.name!r} gives moments and has no periods, so leave out inputs= and burn_in=.")
 
@@ -266,11 +271,15 @@ def model(
             (length, inputs) in which the burn-in repeats the first row.
         held: Parameters that stay at their defaults unless a task gives them a prior.
         moments: The model's default set.
-        **prior: The prior of each parameter, in the order of `theta`.
+        **prior: The prior of each parameter, in the order of `theta`. Beside them, `period=` may say what one period
+            stands for: "daily", "weekly", "monthly", "quarterly" or "yearly". Slower data are then fitted by summing
+            periods. By default a period is whatever a row of the data is.
 
     Returns:
         The decorator.
     """
+    # A parameter may be called `period` too, and has to keep its place among the others.
+    period = prior.pop("period") if isinstance(prior.get("period"), str) else None
     hidden = as_names("hidden", hidden)
     declared: dict[str, Any] = {
         "prior": Prior(prior),
@@ -280,5 +289,6 @@ def model(
         "held": as_names("held", held),
         "burn_in": whole_number("burn_in", burn_in, 0),
         "moments": moments,
+        "period": period,
     }
     return lambda function: Model(getattr(function, "__name__", "model"), function, **declared)

@@ -12,9 +12,10 @@ from sbi_abm.errors import InputError, unknown
 from sbi_abm.kernels.compiler import cached
 from sbi_abm.moments import statistics as s
 from sbi_abm.moments.anchor import ANCHOR
-from sbi_abm.moments.definition import SIZE, Definition, Layout
+from sbi_abm.moments.definition import SIZE, Definition, Layout, Role
 from sbi_abm.moments.dynamics import DYNAMICS
 from sbi_abm.moments.relations import Result, VectorAutoregression, correlations
+from sbi_abm.moments.signs import SIGNS
 from sbi_abm.moments.volatility import VOLATILITY
 
 
@@ -40,7 +41,7 @@ PLAIN = {
     "hurst_abs": Plain(s.HURST, s.ABSOLUTE, "long memory of volatility (0.5 if none)", 128),
     "leverage": Plain(s.LEVERAGE, s.RAW, "volatility after a fall (0 if symmetric)"),
 }
-AUXILIARIES = (VOLATILITY, ANCHOR, DYNAMICS)
+AUXILIARIES = (VOLATILITY, ANCHOR, DYNAMICS, SIGNS)
 LAGGED = {
     "acf": (s.ACF, s.RAW, "autocorrelation"),
     "acf_abs": (s.ACF, s.ABSOLUTE, "volatility clustering"),
@@ -157,10 +158,13 @@ def _of_one_series(name: Name, row: int) -> Definition:
     for number, auxiliary in enumerate(AUXILIARIES):
         if meaning := auxiliary.meanings.get(name.stem):
             place = list(auxiliary.meanings).index(name.stem)
-            return Definition(_Fitted(row, number), (place,), meaning, shortest=auxiliary.shortest)
+            role: Role = "sign" if auxiliary is SIGNS else "fact"
+            return Definition(_Fitted(row, number), (place,), meaning, shortest=auxiliary.shortest, role=role)
     if name.lags is None or name.family not in LAGGED or (name.lags[0] != name.lags[1] and "acf" not in name.family):
         families = [f"{family}_K" for family in (*LAGGED, "corr", "var")]
-        raise unknown("moment", name.stem, [*PLAIN, *families, *SETS, "default", "correlations", "var"])
+        raise unknown(
+            "moment", name.stem, [*PLAIN, *families, *SETS, "default", "learned", "blemishes", "correlations", "var"]
+        )
     statistic, transform, meaning = LAGGED[name.family]
     first, last = _lags(name, 2 if statistic == s.VARIANCE_RATIO else 1)
     meaning = f"{meaning}, {_in_words(first, last)}"

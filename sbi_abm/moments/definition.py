@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal, Protocol
 
 import numpy as np
 
@@ -10,6 +11,24 @@ SIZE = ".abs"  # after the name of a series, it stands for the absolute value
 
 # From paths (n, series + inputs, length), their lengths (n,) and a key for each of m moments, to values (n, m).
 Measure = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# Only a fact is judged and shown. A witness is a fact that stands beside learned summaries, and is not fitted itself.
+Role = Literal["fact", "witness", "sign", "learned"]
+
+
+class Learned(Protocol):
+    """A `Measure` of summaries that were learnt from `rows` simulations. A key is a place among its `names`."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    @property
+    def rows(self) -> int: ...
+
+    def __call__(self, paths: np.ndarray, lengths: np.ndarray, keys: np.ndarray) -> np.ndarray: ...
+
+    def has_seen(self, theta: np.ndarray) -> np.ndarray: ...
+
+    def to_record(self) -> dict: ...
 
 
 @dataclass(frozen=True)
@@ -23,6 +42,7 @@ class Definition:
     shortest: int = 20
     dimension: int = 0  # above zero for a measure of size: multiplying the series by c multiplies it by c^dimension
     ignores_level: bool = False  # adding a constant to a series leaves it as it is
+    role: Role = "fact"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from itertools import compress
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,14 @@ from sbi_abm.errors import InputError, unknown
 from sbi_abm.models.packing import HoldsCode
 from sbi_abm.moments import sets
 from sbi_abm.moments.catalogue import ONE_SERIES, SETS, define
-from sbi_abm.moments.definition import Definition, Layout, Measure
+from sbi_abm.moments.definition import Definition, Layout, Learned, Measure, Role
 from sbi_abm.moments.own import Absent, OwnFunction
 from sbi_abm.moments.precision import far_from_zero
 from sbi_abm.moments.series import as_frame, as_numbers, as_series, check_series, is_bare
 
 MomentsLike = str | Callable | Iterable[str | Callable | Mapping[str, Callable]] | Mapping[str, Callable]
 Choice = tuple[str, Callable | None]  # a name, with the user's function if it is not built in
+LEARNED = "learned"
 FEWEST_PERIODS = 20  # the default set sheds moments to suit a short series, down to this length
 
 
@@ -71,11 +73,12 @@ class Moments(HoldsCode):
                 known = self._definitions.get(name)
                 if known and (not self.kinds or _function_of(known) is not function):
                     raise InputError(f"Two different moments are called {name!r}. Name them apart.")
-                if choice != "default":
+                if choice not in ("default", LEARNED):
                     self._unchosen.discard(name)
                 elif not known:
                     self._unchosen.add(name)
-                self._definitions.setdefault(name, definition)
+                if not known or known.role == "witness":
+                    self._definitions[name] = definition
 
     def _define(self, name: str, function: Callable | None, length: int | None) -> dict[str, Definition]:
         if not self.kinds:
@@ -84,6 +87,10 @@ class Moments(HoldsCode):
             return {name: Definition(_not_computed, (), "", shortest=1)}
         if function is not None:
             return OwnFunction.tried(name, function, self.layout, length).definitions()
+        if name == LEARNED:
+            facts = {member: define(member, self.layout) for member in sets.default(self.layout)}
+            unlearnt = Definition(_not_learnt, (), "", self.layout.series, 2, role="learned")
+            return {member: replace(fact, role="witness") for member, fact in facts.items()} | {LEARNED: unlearnt}
         return {member: define(member, self.layout) for member in sets.expand(name, self.layout)}
 
     def _holding(self, definitions: dict[str, Definition]) -> "Moments":
@@ -94,7 +101,9 @@ class Moments(HoldsCode):
         other._choices = [
             (one.measure.name, one.measure.function) if isinstance(one.measure, OwnFunction) else (name, None)
             for name, one in definitions.items()
+            if one.role not in ("learned", "witness")
         ]
+        other._choices += [(LEARNED, None)] * bool(other._has("learned").any())
         return other
 
     @property
@@ -110,6 +119,49 @@ class Moments(HoldsCode):
     def functions(self) -> dict[str, Callable]:
         """The user's function behind each moment that is not built in."""
         return {name: own for name, one in self._definitions.items() if (own := _function_of(one)) is not None}
+
+    def _has(self, *roles: Role) -> np.ndarray:
+        return np.array([one.role in roles for one in self._definitions.values()])
+
+    @cached_property
+    def is_fact(self) -> np.ndarray:
+        """For each moment, whether a verdict judges it. Signs of blemishes and learned summaries are not facts."""
+        return self._has("fact", "witness")
+
+    @cached_property
+    def is_sign(self) -> np.ndarray:
+        return self._has("sign")
+
+    @cached_property
+    def is_witness(self) -> np.ndarray:
+        """For each moment, whether it is a fact that only came along with learned summaries, for the verdict."""
+        return self._has("witness")
+
+    @property
+    def awaits_learning(self) -> bool:
+        return LEARNED in self._definitions and LEARNED not in self.functions
+
+    @cached_property
+    def summaries(self) -> Learned | None:
+        """The learned summaries among these moments, once they have been learnt."""
+        measures = [one.measure for one in self._definitions.values() if one.role == "learned"]
+        return cast(Learned, measures[0]) if measures and not self.awaits_learning else None
+
+    def with_summaries(self, summaries: Learned) -> "Moments":
+        """These moments, with these learned ones in place of any others."""
+        definitions = {name: one for name, one in self._definitions.items() if one.role != "learned"}
+        for place, name in enumerate(summaries.names):
+            definitions[name] = Definition(summaries, (place,), "learned", self.layout.series, 2, role="learned")
+        return self._holding(definitions)
+
+    def named(self) -> "Moments":
+        """These moments without the learned ones."""
+        return self._holding({name: one for name, one in self._definitions.items() if one.role != "learned"})
+
+    def general(self, length: int) -> "Moments":
+        """The statistics of such series that learned summaries start from, as far as this length allows."""
+        names = [name for name in sets.general(self.layout) if define(name, self.layout).shortest <= length]
+        return Moments(names, self.kinds, self.inputs)
 
     @property
     def can_compute(self) -> bool:
@@ -288,8 +340,8 @@ class Moments(HoldsCode):
         return self._holding(self._definitions | {name: one for name, one in added.items() if name not in self.names})
 
     def facts(self, length: int) -> "Moments":
-        """These moments, followed by the facts that are always shown for such series, as far as this length allows."""
-        shown = sets.always_shown(self.layout) if self.kinds else []
+        """These moments, followed by the facts that are always shown and the signs of blemishes, length allowing."""
+        shown = sets.always_shown(self.layout) + sets.signs(self.layout) if self.kinds else []
         return self.plus(name for name in shown if define(name, self.layout).shortest <= length)
 
     def to_record(self) -> dict:
@@ -299,7 +351,11 @@ class Moments(HoldsCode):
             for name, one in self._definitions.items()
             if isinstance(one.measure, OwnFunction)
         }
-        return {"moments": list(self.names), "own_moments": signatures}
+        record = {"moments": list(self.names), "own_moments": signatures}
+        if self.summaries is None:
+            return record
+        witnesses = list(compress(self.names, self.is_witness))
+        return record | {"summaries": self.summaries.to_record(), "witnesses": witnesses}
 
     @classmethod
     def from_record(
@@ -308,8 +364,12 @@ class Moments(HoldsCode):
         supplied: Any = None,
         kinds: Mapping[str, str] | None = None,
         inputs: pd.DataFrame | None = None,
+        restore: Callable[[dict, Layout], Learned] | None = None,
     ) -> "Moments":
-        """The moments of a stored task. A user's own are taken from `supplied`, or else fail on being computed."""
+        """The moments of a stored task. A user's own are taken from `supplied`, or else fail on being computed.
+
+        `restore` makes learned summaries from their record.
+        """
         if kinds is not None and not kinds:
             return cls.given(record["moments"])
         moments = cls("mean", kinds, inputs)
@@ -319,8 +379,15 @@ class Moments(HoldsCode):
             if function is not None:
                 own |= moments._define(name, function, length)
         definitions = {}
+        summaries = restore(record["summaries"], moments.layout) if restore and "summaries" in record else None
+        if summaries is not None:
+            own |= moments.with_summaries(summaries)._definitions
         for name in record["moments"]:
-            if name not in record["own_moments"]:
+            if summaries is not None and name in summaries.names:
+                definitions[name] = own[name]
+            elif name in record.get("witnesses", ()):
+                definitions[name] = replace(define(name, moments.layout), role="witness")
+            elif name not in record["own_moments"]:
                 definitions[name] = define(name, moments.layout)
             elif name in own:
                 definitions[name] = own[name]
@@ -370,10 +437,16 @@ def _not_computed(*arguments: np.ndarray) -> np.ndarray:
     raise InputError("These moments are given, not computed from a series. Pass their values, as sa.Observed({...}).")
 
 
+def _not_learnt(*arguments: np.ndarray) -> np.ndarray:
+    raise InputError("These summaries have not been learnt yet. Simulate a bank, and use bank.task.moments.")
+
+
 def as_table(what: str, table: Any, names: list[str]) -> np.ndarray:
     """A new array (rows, names), from columns by name where they have names and otherwise by position."""
     if isinstance(table, pd.DataFrame | pd.Series | dict):
         if missing := [name for name in names if name not in table]:
+            if missing[0].startswith(f"{LEARNED}_"):
+                raise InputError(f"{what} were not learnt with this posterior's. Make them with its own `task`.")
             raise InputError(f"{what} lacks {', '.join(missing)}. Give every one of {', '.join(names)}.")
         table = np.column_stack([as_numbers(table[name]) for name in names])
     values = np.array(as_numbers(table), float, ndmin=2)

@@ -6,6 +6,7 @@ from itertools import combinations
 from sbi_abm.moments.catalogue import RELATIONS, SETS, SWITCHES, parse
 from sbi_abm.moments.definition import SIZE, Layout
 from sbi_abm.moments.relations import MOST_LAGS, VectorAutoregression
+from sbi_abm.moments.signs import SIGNS
 
 FEW = 3  # series, up to which each has all of its own moments
 ALL_PAIRS = 5  # series, up to which every pair has moments of its own
@@ -31,7 +32,9 @@ def expand(name: str, layout: Layout) -> list[str]:
     """The full names of the moments that a set, or a name without its series, stands for."""
     parts = parse(name)
     if name == "default":
-        return default(layout)
+        return default(layout) + (signs(layout) if layout.is_single else [])
+    if name == "blemishes":
+        return signs(layout)
     if layout.is_single:
         is_own = parts.variables in ((), layout.series) and parts.family not in RELATIONS
         return list(SETS.get(parts.stem, [parts.stem])) if is_own else [name]
@@ -66,6 +69,21 @@ def default(layout: Layout) -> list[str]:
     if layout.has_few_inputs:  # a response that comes later than the VAR looks
         lasting = [variable for variable in layout.variables if variable not in layout.returns]
         names += [f"corr_{lags}[{a}~{b}]" for a in lasting for b in layout.inputs for lags in ("4to6", "7to12")]
+    return names
+
+
+def signs(layout: Layout) -> list[str]:
+    """Those of blemishes, for each series of returns."""
+    return list(SIGNS.meanings) if layout.is_single and layout.returns else _for_each(SIGNS.meanings, layout.returns)
+
+
+def general(layout: Layout) -> list[str]:
+    """All that learned summaries start from."""
+    names = default(layout) + always_shown(layout)
+    for series, kind in zip(layout.series, layout.kinds, strict=True):
+        stems = ("mean", *SETS["rich"], *SIGNS.meanings) if kind == "returns" else ("mean_change", *SETS["dynamics"])
+        if len(layout.series) <= FEW:
+            names += stems if layout.is_single else _for_each(stems, [series])
     return names
 
 

@@ -2,6 +2,9 @@
 
 Features are an array (rows, moments + 1): the scaled moments, then the series' length. Beside them goes `hidden`,
 which marks the moments that a row does not show.
+
+Some training rows are also blurred: their moments get errors with heavy tails, and the network is told so. Asked with
+`blurred`, it gives the posterior for a model that may have any few moments wrong (Ward et al., 2022).
 """
 
 from collections.abc import Sequence
@@ -24,6 +27,11 @@ from sbi_abm.networks.selection import Training, select
 BATCH = 8192  # draws in one pass through the network: few enough to stay in cache
 ROWS_AT_ONCE = 1024  # likewise for log densities, which pass through the embedding too
 WHOLE_ROWS = 0.5  # the share of training rows that keep every moment
+BLURRED_ROWS = 0.12  # among the others
+BLURRED = -0.5  # in the mask, where one stands for a hidden moment
+SMALL_ERROR = 0.05  # of every blurred moment, in spreads of the prior
+LARGE_ERROR = 0.25  # the scale of a Cauchy error
+LARGE_ERRORS = 0.3  # the share of blurred moments that get one
 TRAINERS = ("fast", "sbi")
 
 
@@ -32,14 +40,15 @@ class Density:
     architecture: Architecture  # a member may be narrower than this
     networks: tuple[Estimator, ...]  # more than one is an ensemble, weighted equally
     masking: bool  # whether moments may be hidden
+    blurring: bool = False  # whether they may be blurred
 
-    def sample(self, features: np.ndarray, hidden: np.ndarray, n: int, seed: int) -> np.ndarray:
+    def sample(self, features: np.ndarray, hidden: np.ndarray, n: int, seed: int, blurred: bool = False) -> np.ndarray:
         """Float32 scores (rows, n, parameters). Adding rows changes no earlier row's draws."""
         members = len(self.networks)
         passes = members * -(-n // (members * BATCH))  # the members take turns
         together = int(np.clip(members * BATCH // n, 1, 64))
         with seeded(seeding.integer(seed, "draws")), torch.inference_mode():
-            inputs = _masked(torch.as_tensor(features), torch.as_tensor(hidden))
+            inputs = _masked(torch.as_tensor(features), torch.as_tensor(hidden), torch.tensor(blurred))
             padded = torch.nn.functional.pad(inputs, (0, 0, 0, -len(inputs) % together))  # same shapes, same rounding
             scores = np.empty((len(padded), n, self.architecture.outputs), np.float32)
             for start in range(0, len(padded), together):
@@ -54,7 +63,7 @@ class Density:
         rows = max(len(scores), len(features))
         with seeded(0), torch.inference_mode():
             targets = torch.as_tensor(scores, dtype=torch.float32).expand(rows, -1)
-            inputs = _masked(torch.as_tensor(features), torch.as_tensor(hidden)).expand(rows, -1)
+            inputs = _masked(torch.as_tensor(features), torch.as_tensor(hidden), torch.tensor(False)).expand(rows, -1)
             pairs = list(zip(targets.split(ROWS_AT_ONCE), inputs.split(ROWS_AT_ONCE), strict=True))
             each = torch.stack([torch.cat([-network.loss(*pair) for pair in pairs]) for network in self.networks])
             return each.logsumexp(dim=0).numpy() - np.log(len(self.networks))
@@ -65,6 +74,7 @@ class Density:
             "members": len(self.networks),
             "widths": [network.embedding_net.entry.out_features for network in self.networks],
             "masking": self.masking,
+            "blurring": self.blurring,
         }
         arrays: Arrays = {}
         for member, network in enumerate(self.networks):
@@ -79,7 +89,7 @@ class Density:
         for member in range(header["members"]):
             width = header["widths"][member] if "widths" in header else architecture.width  # format 1 has none
             networks.append(replace(architecture, width=width).restore(within(f"network{member}", arrays)))
-        return cls(architecture, tuple(networks), header["masking"])
+        return cls(architecture, tuple(networks), header["masking"], header.get("blurring", False))
 
     def __reduce__(self) -> tuple:
         return Density.from_record, self.to_record()
@@ -124,16 +134,25 @@ def train_density(
         prepare = partial(_hide_at_random, masking)
         examples = Examples(torch.as_tensor(scores), torch.as_tensor(features), held_out, prepare)
         kept = select(Training(examples, seed, find_device(device), trainer), architecture, epochs, members)
-    return Density(architecture, tuple(member.network for member in kept), masking), kept[0].history
+    return Density(architecture, tuple(member.network for member in kept), masking, masking), kept[0].history
 
 
-def _masked(features: Tensor, hidden: Tensor) -> Tensor:
-    """The network's input: hidden moments become zero, and the mask follows."""
-    return torch.cat([features[:, :-1] * ~hidden, features[:, -1:], hidden], dim=1)
+def _masked(features: Tensor, hidden: Tensor, blurred: Tensor) -> Tensor:
+    """The network's input: hidden moments become zero, and the mask follows. `blurred` is by row, or for all."""
+    mask = torch.where(hidden, 1.0, BLURRED * blurred)
+    return torch.cat([features[:, :-1] * ~hidden, features[:, -1:], mask], dim=1)
 
 
 def _hide_at_random(masking: bool, features: Tensor) -> Tensor:
     """Most masked rows lose a moment or two, as most queries do, but every subset occurs."""
-    whole, rate = torch.rand(2, len(features), 1)
-    hidden = (torch.rand(len(features), features.shape[1] - 1) < rate**2) & (whole > WHOLE_ROWS) & masking
-    return _masked(features, hidden.to(features.device))
+    shape = len(features), features.shape[1] - 1
+    kind, rate = torch.rand(2, shape[0], 1, device=features.device)
+    is_masked = (kind > WHOLE_ROWS) & masking
+    is_blurred = (kind > 1 - BLURRED_ROWS) & masking
+    hidden = (torch.rand(shape, device=features.device) < torch.where(is_blurred, rate / 5, rate**2)) & is_masked
+
+    rows = is_blurred[:, 0].nonzero()[:, 0]
+    chance, angle = torch.rand(2, len(rows), shape[1], device=features.device)
+    large = (chance < LARGE_ERRORS) * torch.tan(3 * (angle - 0.5))  # nearly Cauchy, but within 14 of zero
+    errors = SMALL_ERROR * torch.randn_like(large) + LARGE_ERROR * large
+    return _masked(features.index_add(0, rows, torch.nn.functional.pad(errors, (0, 1))), hidden, is_blurred)

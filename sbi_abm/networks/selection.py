@@ -54,8 +54,15 @@ class Training:
                 history = from_sbi.optimise(network, examples, epochs, self.device)
             else:
                 epochs = epochs or usual_epochs(len(examples.targets))
+                batch = 512 if self.device.type == "cpu" else 4096  # a GPU takes no longer over these
                 history = optimise(
-                    network, examples, epochs, self.device, weight_decay=recipe.weight_decay, stop_early=stop_early
+                    network,
+                    examples,
+                    epochs,
+                    self.device,
+                    batch,
+                    weight_decay=recipe.weight_decay,
+                    stop_early=stop_early,
                 )
         with seeded(0), torch.no_grad():  # one seed, so that all are judged under the same masks
             features = examples.prepare(examples.features[: examples.held_out])

@@ -13,9 +13,9 @@ from sbi_abm.diagnostics.identifiability import Identification
 from sbi_abm.diagnostics.reach import SCALE, Reach
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.moments.pipeline import Moments
-from sbi_abm.results import identification, predictive
+from sbi_abm.results import blemishes, identification, predictive
 from sbi_abm.results.findings import Finding
-from sbi_abm.results.tables import told_apart
+from sbi_abm.results.tables import cell, told_apart
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.task import Task
@@ -27,7 +27,20 @@ FEWEST_NEAR_ROWS = 300
 GRAVEST_FIRST = ("misfit", "caution", "note")
 NEAREST_ROWS = 20
 NEAR_A_BOUND = 0.25  # of the prior
-KINDS = (*identification.KINDS, "missed fact")  # of the findings that are made here
+KINDS = (*identification.KINDS, "missed fact")  # of the findings that the summary and the predictive check show
+UNLIKE_SUMMARIES = Finding(
+    "learned summaries",
+    "caution",
+    "The data's learned summaries are unlike those of the fitted model's paths, so the series holds something that the "
+    "model lacks and no named fact shows. Compare a fit on named moments.",
+    "its learned summaries are unlike the model's",
+)
+WIDENED = Finding("widening", "note", "The ranges were widened, to allow for moments that the model gets wrong.")
+
+
+def kept_when_widened(found: Iterable[Finding]) -> list[Finding]:
+    """What a partial fit still has to say once its draws are wider, and might no longer show it."""
+    return [WIDENED, *(finding for finding in found if finding.kind == "edge" and finding.severity == "misfit")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +72,7 @@ class Concluder:
         bands = None if predicted is None else Bands.of(predicted.reindex(columns=self.facts.names).to_numpy())
         observed = predictive.observed_facts(self.task, data).to_numpy()
         known = {} if draws is None else identifiability.parameters(draws, self.task.prior)
-        return self.conclude(verdict, observed, used, draws, bands, known, raised)
+        return self.conclude(verdict, observed, used, draws, bands, known, raised, blemishes.Dated.of(data))
 
     def conclude(
         self,
@@ -70,6 +83,7 @@ class Concluder:
         bands: Bands | None,
         known: dict[str, Identification],
         raised: Iterable[Finding],
+        series: blemishes.Dated | None,
     ) -> tuple[Verdict, tuple[Finding, ...]]:
         """The final verdict, which is never better than the first, and every finding.
 
@@ -81,10 +95,20 @@ class Concluder:
             bands: Of `facts`, over fresh paths from the answer, if there are any.
             known: What the draws say of each parameter.
             raised: What the method and the earlier checks found.
+            series: The data's own, if the fit has them.
         """
+        allowed = blemishes.allows(self.task, used)
+        examined = blemishes.examine(self.facts, observed, bands, series, allowed)
+        raised = [*examined.findings, *(self._beyond_training(observed) if allowed else ()), *raised]
+        observed = examined.facts
         misses = np.full(len(observed), np.nan) if bands is None else bands.misses(observed)
-        fitted = np.array([name in used for name in self.facts.names])
-        beyond_chance = fitted & (abs(misses) > (np.inf if bands is None else bands.chance_miss(len(used))))
+        fitted = np.array([name in used for name in self.facts.names]) & ~self.facts.is_sign | self.facts.is_witness
+        beyond_chance = fitted & (abs(misses) > (np.inf if bands is None else bands.chance_miss(fitted.sum())))
+        if (beyond_chance & ~self.facts.is_fact).any():
+            raised.append(UNLIKE_SUMMARIES)
+        fitted &= self.facts.is_fact
+        beyond_chance &= self.facts.is_fact
+        misses[~self.facts.is_fact] = np.nan
         missed = [name for name, flag in zip(self.facts.names, beyond_chance, strict=True) if flag]
         verdict = replace(verdict, failed=tuple(dict.fromkeys([*verdict.failed, *missed])))
 
@@ -112,6 +136,18 @@ class Concluder:
     def facts(self) -> Moments:
         """The task's moments, then the facts that are shown although they are not fitted."""
         return predictive.facts(self.task)
+
+    def _beyond_training(self, observed: np.ndarray) -> list[Finding]:
+        """No finding or one: of blemishes that are worse than any that the fit has seen."""
+        if self.reach is None:
+            return []
+        moments = self.task.moments
+        beyond = self.reach.is_beyond(observed[: len(moments)], self.task.lengths[0]) & moments.is_sign
+        if not beyond.any():
+            return []
+        listed = "; ".join(f"{moments.meaning(moments.names[i])}: {cell(observed[i])}" for i in np.flatnonzero(beyond))
+        text = f"The data are more blemished than any simulation ({listed}). Check them, or use a lower frequency."
+        return [Finding(blemishes.KIND, "misfit", text, "the data are too blemished")]
 
     def _wrong_units(self, observed: np.ndarray, fitted: np.ndarray) -> str:
         if self.reach is None:

@@ -1,11 +1,14 @@
 """The predictive check: the data's facts beside those of fresh paths from the fitted model."""
 
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 
 from sbi_abm.diagnostics.bands import Bands
 from sbi_abm.kernels import seeding
 from sbi_abm.moments.pipeline import Moments
+from sbi_abm.results import blemishes
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
@@ -40,11 +43,13 @@ def observed_facts(task: Task, data: Data) -> pd.Series:
     return pd.concat([data.moments, pd.Series(further.compute(data.paths)[0], further.names)])
 
 
-def simulate_facts(runner: Runner, draws: np.ndarray, n: int, seed: int) -> pd.DataFrame:
-    """A row of facts for each of `n` fresh paths, spread over the draws."""
+def simulate_facts(
+    runner: Runner, draws: np.ndarray, n: int, seed: int, zero_shares: tuple[float, ...] = ()
+) -> pd.DataFrame:
+    """A row of facts for each of `n` fresh paths, spread over the draws. They are clean but for `zero_shares`."""
     shown = facts(runner.task)
     theta = draws[seeding.generator(seed, "predictive").integers(len(draws), size=n)]
-    values = runner.moments(theta, seeding.keys(seed, "predictive", n), moments=shown)
+    values = runner.moments(theta, seeding.keys(seed, "predictive", n), moments=shown, zero_shares=zero_shares)
     return pd.DataFrame(values.astype(float), columns=shown.names)
 
 
@@ -53,10 +58,15 @@ def table(
 ) -> pd.DataFrame:
     """A row for each fact: the data's value, the model's band, the miss in standard deviations, and its role."""
     shown = facts(task)
-    observed = observed_facts(task, data).dropna()
+    observed = observed_facts(task, data)
+    if predicted is not None and blemishes.allows(task, used):
+        bands = Bands.of(predicted.reindex(columns=shown.names).to_numpy())
+        observed[:] = blemishes.examine(shown, observed.to_numpy(), bands, blemishes.Dated.of(data), allowed=True).facts
+    observed = observed[shown.is_fact].dropna()
     simulated = pd.DataFrame(predicted, dtype=float).reindex(columns=observed.index)
     low, median, high = (simulated.quantile(share) for share in ((1 - level) / 2, 0.5, (1 + level) / 2))
-    roles = dict.fromkeys(used, "fitted") | dict.fromkeys(failed, "out of reach")
+    witnesses = compress(shown.names, shown.is_witness)
+    roles = dict.fromkeys([*used, *witnesses], "fitted") | dict.fromkeys(failed, "out of reach")
     columns = {
         "meaning": [shown.meaning(name) for name in observed.index],
         "observed": observed,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import pandas as pd
@@ -27,11 +28,16 @@ from sbi_abm.simulation.fingerprint import (
     take_fingerprint,
     with_rows,
 )
+from sbi_abm.simulation.learning import learnt_on_the_prior
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task, as_task
+from sbi_abm.simulation.task_record import restore_summaries
 
 CHUNK_SECONDS = 3.0  # about the most work that a crash can lose
+OUTGROWN = 20  # times the rows that a task's summaries were learnt from
 MOST_CHECKED = 20_000  # rows that may be made again to see that the model is as it was
+
+_taught: WeakSet[Task] = WeakSet()  # users' tasks that have kept the summaries of a bank
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -78,6 +84,12 @@ class Bank:
             return _bank(self.task, chosen, self.seed, self.fingerprint, self.stream, self.start)
         return _bank(self.task, chosen, None, self.fingerprint, self.stream)
 
+    def unseen(self) -> "Bank":
+        """The rows that an answer may rest on: all, but for any that learned summaries know too well."""
+        summaries = self.task.moments.summaries
+        seen = np.zeros(0, bool) if summaries is None else summaries.has_seen(self.theta.to_numpy())
+        return self.take(~seen) if seen.any() else self
+
     def extend(self, n: int, *, threads: int | None = None, client: Any = None) -> "Bank":
         """This bank with `n` more rows: the same as if they had been asked for at the start."""
         if self.seed is None or self.stream != seeding.STREAM_VERSION:
@@ -114,7 +126,7 @@ class Bank:
         Returns:
             The bank, with its rows in the order given.
         """
-        return _bank(task, outside.as_rows(task, theta, paths, moments, lengths))
+        return _bank(*outside.as_rows(task.replace(blemishes=False), theta, paths, moments, lengths))
 
     @classmethod
     def merge(
@@ -178,6 +190,7 @@ def simulate(
     n = whole_number("n", n)
     seed = whole_number("seed", seed, 0)
     start = whole_number("start", start, 0)
+    task = _with_summaries(task, n, seed, None if overwrite else path, threads, client)
     runner = Runner(task, n, threads, client)
     runner.require_memory(n, bank_file.row_bytes(len(task.prior), len(task.moments)))  # before any file is made
     workers: dict = {"threads": threads, "client": runner.client}
@@ -195,6 +208,25 @@ def simulate(
         fingerprint = take_fingerprint(task, **workers) if fingerprint is None else fingerprint
         with journal.recording(fingerprint, n) as record:
             return draw_bank(runner, n, seed, "bank", earlier, record=record, fingerprint=fingerprint, start=start)
+
+
+def _with_summaries(task: Task, n: int, seed: int, path: PathLike | None, threads: int | None, client: Any) -> Task:
+    """Learns the summaries that the task asks for from the bank's own rows, unless a file to be resumed has them.
+
+    The task keeps them, so that a later bank can test a posterior of this one. Only a far larger bank learns afresh.
+    """
+    summaries = task.moments.summaries
+    is_outgrown = task in _taught and summaries is not None and n >= OUTGROWN * summaries.rows
+    if not (task.moments.awaits_learning or is_outgrown):
+        return task
+    stored = None if path is None else bank_file.stored_task(path)
+    if stored and "summaries" in stored:
+        learnt = task.moments.with_summaries(restore_summaries(stored["summaries"], task.moments.layout))
+    else:
+        learnt = learnt_on_the_prior(Runner(task.replace(), None, threads, client), n, seed, "bank").moments
+    task.moments = learnt
+    _taught.add(task)
+    return task.replace()
 
 
 def draw_bank(

@@ -111,7 +111,9 @@ def _made_again(runner: Runner, rows: np.ndarray) -> np.ndarray:
 
 
 def _code(task: Task, with_state: bool = True) -> int:
-    settings = [getattr(task.model, one.name) for one in fields(task.model) if one.name not in ("prior", "moments")]
+    settings = [
+        getattr(task.model, one.name) for one in fields(task.model) if one.name not in ("prior", "moments", "period")
+    ]
     return int(digest(settings, task.moments.functions, with_state=with_state).text[:15], 16)
 
 

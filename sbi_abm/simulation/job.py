@@ -1,6 +1,6 @@
 """What a worker does with rows of parameters: it simulates them, and keeps their moments or their paths."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ from sbi_abm.kernels.lanes import LANES
 from sbi_abm.models.model import Model, Request, Simulator
 from sbi_abm.models.packing import pack
 from sbi_abm.moments.pipeline import Moments
+from sbi_abm.simulation import periods
+from sbi_abm.simulation.blemishes import Blemishes
 
 SAMPLE_ROWS = 128  # that stand for all the rows of a request
 
@@ -31,13 +33,15 @@ class Job:
     request: Request
     moments: Moments | None = None
     kept: tuple[int, ...] = ()
+    stride: int = 1  # the model's periods in one row; the request counts periods, and `Rows.lengths` rows
+    blemishes: Blemishes | None = None
 
     def __reduce__(self) -> tuple:
-        return Job, (self.model, self.request, self.moments, self.kept)  # each process compiles for itself
+        return Job, tuple(getattr(self, one.name) for one in fields(self))  # each process compiles for itself
 
     @property
     def holds_the_gil(self) -> bool:
-        return not self.model.is_compiled or bool(self.moments and self.moments.functions)
+        return not self.model.is_compiled or bool(self.moments and (self.moments.functions or self.moments.summaries))
 
     @cached_property
     def simulator(self) -> Simulator:
@@ -50,12 +54,20 @@ class Job:
     def evaluate(self, rows: Rows) -> np.ndarray:
         """Moments are taken while a block of paths is still in cache, so a bank never holds paths."""
         blocks = (rows.take(slice(start, start + LANES)) for start in range(0, len(rows.keys), LANES))
-        return np.concatenate([self._summary(self.simulator(*block), block.lengths) for block in blocks])
+        return np.concatenate([self._evaluate_block(block) for block in blocks])
 
-    def _summary(self, paths: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        if self.moments is None:
-            return paths[:, self.kept, : lengths[0]]
-        return self.moments.compute(paths, lengths) if self.model.kinds else paths[:, :, 0]
+    def _evaluate_block(self, rows: Rows) -> np.ndarray:
+        paths = self.simulator(rows.theta, rows.keys, self.stride * rows.lengths)
+        if not self.model.kinds:
+            return paths[:, :, 0]
+        is_returns = np.array([self.model.kinds[name] == "returns" for name in self.request.outputs])
+        with np.errstate(all="ignore"):
+            paths = periods.summed(paths, self.stride, is_returns)
+            if self.moments is None:
+                paths = paths[:, self.kept, : rows.lengths[0]]
+            if self.blemishes is not None:
+                paths = self.blemishes.apply(paths, rows.keys, rows.lengths)
+        return paths if self.moments is None else self.moments.compute(paths, rows.lengths)
 
 
 def sample_of(theta: np.ndarray) -> np.ndarray:

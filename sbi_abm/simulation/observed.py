@@ -10,8 +10,10 @@ import pandas as pd
 from sbi_abm.data.pace import period_of
 from sbi_abm.errors import InputError, unknown, whole_number
 from sbi_abm.files.sealed import Arrays, Record
+from sbi_abm.models.model import PERIODS
 from sbi_abm.moments.catalogue import define
 from sbi_abm.moments.series import as_numbers
+from sbi_abm.simulation import periods
 from sbi_abm.simulation.aligning import align, as_table_of_series
 from sbi_abm.simulation.task import Task
 
@@ -102,7 +104,7 @@ def observe(task: Task, given: Any) -> tuple[Task, Data]:
     frame, inputs = align(task, given)
     if len(frame) < 2:
         task.moments.check_length(len(frame))
-    task = task.replace(length=len(frame), inputs=inputs)
+    task = task.replace(length=len(frame), inputs=inputs, period=_period(task, frame.index))
     moments = task.moments(frame if len(task.series) > 1 else frame.iloc[:, 0])
     if undefined := list(moments.index[~np.isfinite(moments)]):
         raise InputError(
@@ -110,6 +112,19 @@ def observe(task: Task, given: Any) -> tuple[Task, Data]:
             "zero or equal in size. Check the column, or use a lower frequency."
         )
     return task, Data(moments.rename(name), len(frame), frame, inputs, name)
+
+
+def _period(task: Task, index: pd.Index) -> str | None:
+    """That of the task for data on these dates. It is stated only where it is not the model's own."""
+    own = period_of(index)
+    if not own or task.period == periods.ROW or task.model.period is None:
+        return task.period
+    if own not in PERIODS and not own.endswith("-day"):
+        raise periods.too_fast(task.model, own)
+    stride = periods.stride(task.model, own)
+    if task.period is not None and stride != task.stride:
+        raise InputError(f"The data are {own}, but the task's period is {task.period}. Use a task for {own} data.")
+    return task.period if stride == task.stride else own
 
 
 def length_of(task: Task, given: Any) -> int | None:
@@ -131,6 +146,8 @@ def length_of(task: Task, given: Any) -> int | None:
 def check_served(task: Task, given: Any, what: str) -> None:
     """Refuses data that the stored simulations of this task, in a bank or behind a posterior, do not stand for."""
     given = _as_given(task, given)
+    if task.series and not isinstance(given, Observed):
+        check_period_served(task, as_table_of_series(task, given).index, what)
     if task.series:
         check_length_served(task, length_of(task, given), what)
     if task.inputs is not None and not isinstance(given, Observed):
@@ -140,6 +157,20 @@ def check_served(task: Task, given: Any, what: str) -> None:
                 f"This {what} was simulated on inputs that begin at another date than these data. Simulate again on "
                 "the data's own inputs."
             )
+
+
+def period_for(task: Task, given: Any) -> str | None:
+    """The period that the task takes on for these data."""
+    given = _as_given(task, given)
+    return task.period if isinstance(given, Observed) else _period(task, as_table_of_series(task, given).index)
+
+
+def check_period_served(task: Task, index: pd.Index, what: str) -> None:
+    if (period := _period(task, index)) != task.period:
+        raise InputError(
+            f"The data are {period}, but this {what} was simulated for {task.model.period} data. sa.fit(model, data) "
+            f"trains for them on the spot, or simulate with sa.Task(..., period={period!r}) (--period {period})."
+        )
 
 
 def check_length_served(task: Task, length: Any, what: str) -> None:
@@ -184,6 +215,8 @@ def _in_order(table: Any, task: Task) -> pd.Series:
         table = dict(zip(moments.names, values.ravel(), strict=True))
     table = pd.Series(table)
     for name in table.index.difference(moments.names):  # it may hold more than the task uses, but nothing misspelt
+        if str(name).startswith("learned_"):
+            continue
         if task.series:
             define(str(name), moments.layout)
         elif name not in task.model.gives:

@@ -11,13 +11,15 @@ from sbi_abm.files.sealed import Arrays
 from sbi_abm.kernels import seeding
 from sbi_abm.moments.pipeline import as_table
 from sbi_abm.moments.series import as_numbers
+from sbi_abm.simulation.learning import learnt_from
 from sbi_abm.simulation.task import Task
 
 PATHS_AT_ONCE = 64
+LEARNT_AT_ONCE = 256
 
 
-def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> Arrays:
-    """The arguments are those of `Bank.from_arrays`. The rows stay in the order given."""
+def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> tuple[Task, Arrays]:
+    """The arguments are those of `Bank.from_arrays`. The rows stay in order, and the task gains any summaries."""
     if (paths is None) == (moments is None):
         raise InputError("Give either paths= or moments=, with a row for each row of theta.")
     if not task.series and (paths is not None or lengths is not None):
@@ -29,6 +31,13 @@ def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> A
         paths = _as_paths(paths, list(task.series))
         lengths = [len(path) for path in paths]
     lengths = _as_lengths(task, lengths)
+    if paths is not None and task.moments.awaits_learning and len(paths) == len(theta):
+        _check_drawn_from_prior(task, theta)
+        order = seeding.generator(0, "shuffle").permutation(len(theta))  # as training will take them
+        pieces = np.array_split(order, -(-len(order) // LEARNT_AT_ONCE))
+        task = learnt_from(
+            task, ((theta[rows], *_block([paths[row] for row in rows])) for rows in pieces), len(theta), 0
+        )
     if paths is not None:
         moments = _measure(task, paths)
     moments = _in_single_precision(_as_columns("moments", moments, list(task.moments.names)), task.moments.names)
@@ -36,7 +45,7 @@ def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> A
         raise InputError(f"theta has {len(theta):,} rows, but the simulations or their lengths do not.")
     _check_drawn_from_prior(task, theta)
     moments[~np.isfinite(moments).all(axis=1)] = np.nan
-    return {"theta": theta, "moments": moments, "lengths": np.resize(lengths, len(theta))}
+    return task, {"theta": theta, "moments": moments, "lengths": np.resize(lengths, len(theta))}
 
 
 def _in_single_precision(moments: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
@@ -92,15 +101,17 @@ def _as_lengths(task: Task, lengths: Any) -> np.ndarray:
 
 def _measure(task: Task, paths: list[np.ndarray]) -> np.ndarray:
     task.moments.check_length(task.lengths[0])
-    moments = []
-    for start in range(0, len(paths), PATHS_AT_ONCE):
-        some = paths[start : start + PATHS_AT_ONCE]
-        lengths = np.array([len(path) for path in some])
-        block = np.zeros((len(some), len(task.series), lengths.max()))
-        for row, path in zip(block, some, strict=True):
-            row[:, : len(path)] = path.T
-        moments.append(task.moments.compute(block, lengths))
-    return np.concatenate(moments)
+    starts = range(0, len(paths), PATHS_AT_ONCE)
+    return np.concatenate([task.moments.compute(*_block(paths[start : start + PATHS_AT_ONCE])) for start in starts])
+
+
+def _block(paths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """An array (paths, series, longest), and the length of each."""
+    lengths = np.array([len(path) for path in paths])
+    block = np.zeros((len(paths), paths[0].shape[1], lengths.max()))
+    for row, path in zip(block, paths, strict=True):
+        row[:, : len(path)] = path.T
+    return block, lengths
 
 
 def _check_drawn_from_prior(task: Task, theta: np.ndarray) -> None:

@@ -1,6 +1,7 @@
 """Runs a task's model on rows of parameters, within a budget."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.kernels import seeding
-from sbi_abm.models.model import Request
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.moments.precision import far_from_zero
+from sbi_abm.simulation.blemishes import Blemishes
 from sbi_abm.simulation.job import SAMPLE_ROWS, Job, Rows
 from sbi_abm.simulation.task import Task
 from sbi_abm.simulation.workers import Workers
@@ -39,7 +40,12 @@ class Runner:
         return self._workers.count
 
     def moments(
-        self, theta: np.ndarray, keys: np.ndarray, lengths: ArrayLike | None = None, moments: Moments | None = None
+        self,
+        theta: np.ndarray,
+        keys: np.ndarray,
+        lengths: ArrayLike | None = None,
+        moments: Moments | None = None,
+        zero_shares: tuple[float, ...] | None = None,
     ) -> np.ndarray:
         """The task's moments, or others, for each row of free parameters. A failed path's row is all NaN.
 
@@ -48,6 +54,7 @@ class Runner:
             keys: (n,), from `seeding.keys`.
             lengths: One, or one for each row. By default the task's.
             moments: Others than the task's.
+            zero_shares: In place of the task's random blemishes, these shares of days with no move; see `Blemishes`.
 
         Returns:
             A float32 array (n, moments).
@@ -57,24 +64,33 @@ class Runner:
         lengths = np.broadcast_to((task.length or 1) if lengths is None else lengths, len(keys))
         if task.series:
             task.moments.check_length(task.lengths[0])
-        job = self._job(moments, int(lengths.max(initial=task.lengths[1])))
+        job = self._job(moments, int(lengths.max(initial=task.lengths[1])), zero_shares)
         values = self._run(job, Rows(self.complete(theta), keys, lengths), (len(moments),), np.float32)
         own = values[:, [name in task.moments.names for name in moments.names]]
         values[~np.isfinite(own).all(axis=1)] = np.nan
         return values
 
     def paths(
-        self, full_theta: np.ndarray, keys: np.ndarray, length: int, series: Iterable[str] | None = None
+        self,
+        full_theta: np.ndarray,
+        keys: np.ndarray,
+        length: int,
+        series: Iterable[str] | None = None,
+        *,
+        measured: bool = False,
     ) -> np.ndarray:
         """Paths of the task's series, or of any of the model's outputs, on the shocks that the keys fix.
 
         Args:
             full_theta: (n, all of the model's parameters), as `complete` makes it.
+            measured: Whether the observed returns get the task's blemishes, as in a bank.
 
         Returns:
             An array (n, series, length). It is float32, unless that would lose small changes on a large level.
         """
         job = self.task.paths_job(full_theta, length, series)
+        if measured:
+            job = replace(job, blemishes=self._blemishes([self.task.model.outputs[place] for place in job.kept]))
         rows = Rows(full_theta, keys, np.full(len(keys), length))
         paths = self._run(job, rows, (len(job.kept), length), np.float64)
         with np.errstate(all="ignore"):
@@ -88,16 +104,22 @@ class Runner:
         return full
 
     def require_memory(self, rows: int, bytes_a_row: int) -> None:
-        self._workers.require_memory(rows, bytes_a_row, len(self.task.series) * self.task.lengths[1])
+        self._workers.require_memory(rows, bytes_a_row, len(self.task.series) * self.task.lengths[1] * self.task.stride)
 
-    def _job(self, moments: Moments, longest: int) -> Job:
+    def _job(self, moments: Moments, longest: int, zero_shares: tuple[float, ...] | None) -> Job:
         """Kept, since making its simulator reads all of the model's code."""
-        key = moments, longest
+        task = self.task
+        key = moments.names, longest, zero_shares
         if key not in self._jobs:
-            outputs = self.task.series or moments.names
-            request = Request(outputs, self.task.input_values(longest), self._prior_sample(), longest)
-            self._jobs[key] = Job(self.task.model, request, moments)
+            request = task.request(task.series or moments.names, self._prior_sample(), longest)
+            blemishes = self._blemishes(task.series, zero_shares)
+            self._jobs[key] = Job(task.model, request, moments, stride=task.stride, blemishes=blemishes)
         return self._jobs[key]
+
+    def _blemishes(self, series: Sequence[str], zero_shares: tuple[float, ...] | None = None) -> Blemishes | None:
+        rows = tuple(row for row, name in enumerate(series) if self.task.kinds.get(name) == "returns")
+        is_clean = not self.task.blemishes or (zero_shares is not None and not any(zero_shares))
+        return None if is_clean else Blemishes(rows, zero_shares)
 
     def _prior_sample(self) -> np.ndarray:
         """Every other row lies in a corner of the prior, which draws would seldom reach."""

@@ -17,7 +17,7 @@ from sbi_abm.models.priors import Prior, Share
 from sbi_abm.models.registry import find_model
 from sbi_abm.moments.pipeline import Moments, MomentsLike, as_table
 from sbi_abm.moments.series import as_numbers
-from sbi_abm.simulation import absent, task_record
+from sbi_abm.simulation import absent, periods, task_record
 from sbi_abm.simulation.inputs import InputsLike, as_inputs
 from sbi_abm.simulation.job import Job, Rows, sample_of
 from sbi_abm.simulation.workers import Workers
@@ -38,8 +38,13 @@ class Task(HoldsCode):
         fixed: Holds parameters constant, and so not inferred.
         series: The outputs that are observed. By default those that the model does not call hidden.
         inputs: The series that the model is given, a row for each period: by name, or as an array in its order.
+        blemishes: Whether banks show returns as real files do, now and then stale, rounded or with a wild day. By
+            default they do for one series of returns with the default moments, which hold the signs of these.
+        period: Of a row of data, such as "weekly". By default a fit reads it off the data's dates. With "row", each
+            row is one of the model's periods, whatever the dates say.
 
     Attributes:
+        stride: The model's periods in one row.
         kinds: "returns" or "levels" for each observed series, in order. Empty where the model gives moments.
         lengths: (shortest, longest); (1, 1) where there is no series.
     """
@@ -54,6 +59,8 @@ class Task(HoldsCode):
         *,
         series: Iterable[str] | None = None,
         inputs: InputsLike | None = None,
+        blemishes: bool | None = None,
+        period: str | None = None,
     ) -> None:
         for name, given in (("prior", prior), ("fixed", fixed)):
             if not (given is None or hasattr(given, "keys")):
@@ -66,7 +73,10 @@ class Task(HoldsCode):
         self.series = self.model.series if series is None else self._outputs_named(series)
         self.kinds = {name: self.model.kinds[name] for name in self.series}
         self.inputs = None if inputs is None else as_inputs(inputs, self.model)
+        self.period = period
+        self.stride = periods.stride(self.model, period)
         self.lengths = self._lengths(length)
+        self._asked_for_blemishes = blemishes
         self.moments = self._moments(moments)
         for name in replaced:
             self._check_name(name)
@@ -108,7 +118,18 @@ class Task(HoldsCode):
         for name in () if self.series else moments.names:
             if name not in self.model.gives:
                 raise unknown(f"moment of {self.model.name}:", name, self.model.gives)
-        return moments
+        if self._asked_for_blemishes and "returns" not in self.kinds.values():
+            raise InputError("Blemishes are those of returns, and this task has none. Leave out blemishes=.")
+        return moments.plus(["blemishes"]) if self._asked_for_blemishes else moments
+
+    @property
+    def blemishes(self) -> bool:
+        return self._asked_for_blemishes is not False and bool(self.moments.is_sign.any())
+
+    @property
+    def fitted(self) -> np.ndarray:
+        """For each moment, whether an answer may rest on it. Where banks are clean, signs of blemishes say nothing."""
+        return ~self.moments.is_witness & (self.blemishes | ~self.moments.is_sign)
 
     def _fixed_values(self, given: dict, replaced: Prior) -> dict[str, float]:
         for name, value in given.items():
@@ -170,10 +191,11 @@ class Task(HoldsCode):
     def __repr__(self) -> str:
         fixed = f", fixed={self.fixed}" if self.fixed else ""
         series = f", series={list(self.series)}" if self.series not in ((), (self.model.observes,)) else ""
-        return f"Task({self.model.name!r}, {self.moments}, length={self.length}, {self.prior}{fixed}{series})"
+        period = f", period={self.period!r}" if self.period else ""
+        return f"Task({self.model.name!r}, {self.moments}, length={self.length}, {self.prior}{fixed}{series}{period})"
 
     def replace(self, **changes: Any) -> "Task":
-        """This task with other `moments`, `length`, `series` or `inputs`, or with more entries in `prior` or `fixed`.
+        """This task with other `moments`, `length` and so on, or with more entries in `prior` or `fixed`.
 
         What was left to its default follows the change: the length follows the inputs, and the moments the series.
         """
@@ -190,6 +212,8 @@ class Task(HoldsCode):
             "length": None if "inputs" in changes and self.length == self._usual_length else self.length,
             "series": None if self.series == self.model.series else self.series,
             "inputs": self.inputs,
+            "blemishes": self._asked_for_blemishes,
+            "period": self.period,
         }
         task = Task(prior=prior, fixed=fixed, **(settings | changes))
         if "moments" not in changes:
@@ -230,7 +254,7 @@ class Task(HoldsCode):
             )
         job = self.paths_job(table, length, series)
         workers = Workers(threads)
-        workers.require_memory(n, 12 * len(job.kept) * length, len(self.model.outputs) * length)
+        workers.require_memory(n, 12 * len(job.kept) * length, len(self.model.outputs) * length * self.stride)
         rows = Rows(np.broadcast_to(table, (n, table.shape[1])), seeding.keys(seed, "paths", n), np.full(n, length))
         paths = np.empty((n, length, len(job.kept)))
         workers.fill(paths.transpose(0, 2, 1), job, rows)
@@ -240,7 +264,11 @@ class Task(HoldsCode):
         """It runs every output, whichever are wanted: other code would round otherwise, which chaos amplifies."""
         outputs = self.model.outputs
         kept = tuple(outputs.index(name) for name in self._outputs_named(self.series if series is None else series))
-        return Job(self.model, Request(outputs, self.input_values(length), sample_of(full_theta), length), kept=kept)
+        return Job(self.model, self.request(outputs, sample_of(full_theta), length), kept=kept, stride=self.stride)
+
+    def request(self, outputs: tuple[str, ...], sample: np.ndarray, length: int) -> Request:
+        """What the model is asked for, to give so many rows. A row's inputs hold through all of its periods."""
+        return Request(outputs, self.input_values(length).repeat(self.stride, axis=0), sample, length * self.stride)
 
     def input_values(self, length: int) -> np.ndarray:
         """The inputs of the first `length` periods, as an array (length, inputs)."""
@@ -275,9 +303,8 @@ class Task(HoldsCode):
         return pd.DataFrame(np.column_stack(np.broadcast_arrays(*columns)), columns=list(self.model.prior))
 
     def to_record(self) -> dict:
-        return task_record.write(
-            self.model, self.moments, self.lengths, self.prior, self.fixed, self.kinds, self.inputs
-        )
+        parts = self.model, self.moments, self.lengths, self.prior, self.fixed, self.kinds, self.inputs
+        return task_record.write(*parts) | {"blemishes": self.blemishes, "period": self.period}
 
     @classmethod
     def from_record(cls, record: dict, model: str | Model | None = None, moments: MomentsLike | None = None) -> "Task":

@@ -8,6 +8,7 @@ from sbi_abm.errors import InputError
 from sbi_abm.models.model import Model
 from sbi_abm.models.priors import Prior
 from sbi_abm.models.registry import BUILT_IN, find_model
+from sbi_abm.moments.definition import Layout, Learned
 from sbi_abm.moments.pipeline import Moments, MomentsLike
 from sbi_abm.simulation import inputs as stored_inputs
 from sbi_abm.simulation.absent import absent_model
@@ -46,15 +47,25 @@ def read(record: dict, model: str | Model | None, moments: MomentsLike | None) -
     found = _model(record, model)
     series = _series(record, found)
     kinds = {name: found.kinds[name] for name in series}
+    no_inputs = pd.DataFrame(columns=found.inputs)
+    gained = {name: one.default for name, one in found.prior.items() if name not in record["parameters"]}
     return {
         "model": found,
-        "moments": Moments.from_record(record, [found.moments, moments], kinds, pd.DataFrame(columns=found.inputs)),
+        "moments": Moments.from_record(record, [found.moments, moments], kinds, no_inputs, restore_summaries),
         "length": tuple(record["lengths"]) if series else None,
         "prior": Prior.from_record(record["prior"]),
-        "fixed": record["fixed"],
+        "fixed": record["fixed"] | gained,
         "series": series or None,
         "inputs": stored_inputs.from_record(record["inputs"]),
+        "blemishes": None if record.get("blemishes") else False,
+        "period": record.get("period"),
     }
+
+
+def restore_summaries(record: dict, layout: Layout) -> Learned:
+    from sbi_abm.networks.summaries.measure import Summaries
+
+    return Summaries.from_record(record, layout)
 
 
 def _model(record: dict, supplied: str | Model | None) -> Model:
@@ -65,7 +76,8 @@ def _model(record: dict, supplied: str | Model | None) -> Model:
         return absent_model(name, parameters, kinds, record["input_names"], record["moments"])
     found = find_model(supplied or name)
     # A parameter that the model has gained since is held at its default, where the model is as it was.
-    older = [parameter for parameter in found.prior if parameter in parameters or parameter not in found.held]
+    may_be_new = found.prior if found.is_built_in and found.name == name else found.held
+    older = [parameter for parameter in found.prior if parameter in parameters or parameter not in may_be_new]
     _check_same("parameters", list(parameters), older, found)
     _check_same("inputs", record["input_names"], list(found.inputs), found)
     return found

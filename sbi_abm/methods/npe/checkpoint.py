@@ -9,12 +9,13 @@ from sbi_abm.errors import InputError
 from sbi_abm.files import sealed
 from sbi_abm.files.writing import PathLike
 from sbi_abm.methods.npe.posterior import Posterior
-from sbi_abm.methods.shipped import shipped_checkpoints
 from sbi_abm.models.model import Model
 from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.networks.density import Density
+from sbi_abm.networks.next_step.learnt import NextStep
 from sbi_abm.results.findings import stored_findings
 from sbi_abm.simulation.fingerprint import check_fingerprint
+from sbi_abm.simulation.shipped import shipped_checkpoints
 from sbi_abm.simulation.task import Task
 
 
@@ -35,6 +36,9 @@ def load(source: PathLike, *, model: str | Model | None = None, moments: Moments
         raise InputError(f"There is no checkpoint {os.fspath(source)!r}. Give a file, or one of {', '.join(shipped)}.")
     with sealed.opened("checkpoint", path) as (header, arrays):
         task = Task.from_record(header["task"], model, moments)
+        next_step = None
+        if "next_step" in header:
+            next_step = NextStep.from_record(task.prior, header["next_step"], sealed.within("next_step", arrays))
         posterior = Posterior(
             task=task,
             density=Density.from_record(header, arrays),
@@ -43,6 +47,7 @@ def load(source: PathLike, *, model: str | Model | None = None, moments: Moments
             only_for=arrays.get("only_for"),
             fingerprint=arrays.get("fingerprint"),
             training=header["training"],
+            next_step=next_step,
         )
         probe = sealed.within("probe", arrays)
         densities = posterior.log_prob(probe["theta"], probe["moments"], length=task.lengths[0])

@@ -18,7 +18,7 @@ from sbi_abm.results import conclusion
 from sbi_abm.results.findings import SEPARATOR
 from sbi_abm.simulation.aligning import align, as_table_of_series, needs_every_period
 from sbi_abm.simulation.labels import labelled
-from sbi_abm.simulation.observed import check_length_served, check_served, observe
+from sbi_abm.simulation.observed import check_length_served, check_period_served, check_served, observe
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
@@ -152,6 +152,7 @@ def _usable(series: Any, window: int | None, posterior: Sampler) -> pd.DataFrame
         for name in task.series:
             check_series(table[name], f"The series {name!r}")
     table = table.dropna()
+    check_period_served(task, table.index, "posterior")
     if window is None:
         check_served(task, table, "posterior")
         observe(task, table)  # refuses what a single fit would

@@ -42,7 +42,9 @@ def fit_npe(task: Task | Model | str, returns: Any, **options: Any) -> Fit:
         raise unknown("option of npe:", name, [*Options.__annotations__, *TRAINING_OPTIONS])
     training = {name: options.pop(name) for name in TRAINING_OPTIONS if name in options}
     task = as_task(task)
-    method = Method("npe", partial(_explore, **training), solve, usual_budget(task, BUDGET), SMALLEST_BUDGET)
+    method = Method(
+        "npe", partial(_explore, **training), solve, usual_budget(task, BUDGET), SMALLEST_BUDGET, allows_blemishes=True
+    )
     return run(method, task, returns, **options)
 
 

@@ -1,21 +1,23 @@
 """A trained posterior: train once, query many times."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sbi_abm.errors import whole_number
+from sbi_abm.errors import InputError, whole_number
 from sbi_abm.files import sealed
 from sbi_abm.files.writing import PathLike
 from sbi_abm.methods.npe import many
+from sbi_abm.methods.npe.halves import compare_halves
 from sbi_abm.methods.npe.sampler import Sampler
 from sbi_abm.methods.problem import DRAWS, Answer, Method, Problem
 from sbi_abm.methods.run import run
 from sbi_abm.methods.simulator import Simulator
+from sbi_abm.networks.next_step.learnt import NextStep
 from sbi_abm.results import predictive
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.observed import Data, check_served
@@ -31,10 +33,12 @@ class Posterior(Sampler):
     Attributes:
         fingerprint: The model's behaviour in training, by which an edited one is refused.
         training: How it was trained, and how it did on held-out rows.
+        next_step: The network behind its fits' forecasts, if it was trained with one.
     """
 
     fingerprint: np.ndarray | None = None
     training: dict = field(default_factory=dict)
+    next_step: NextStep | None = None
 
     def __repr__(self) -> str:
         gain = self.training.get("information_gain", np.nan)
@@ -61,6 +65,7 @@ class Posterior(Sampler):
             stored_rows=self.training["rows"],
             checking_paths=self._checking_paths,
             check_data=self._check_data,
+            allows_blemishes=True,
         )
         return run(method, self.task, returns, without=without, seed=seed, **options)
 
@@ -84,6 +89,13 @@ class Posterior(Sampler):
         """
         return many.fit_many(self, min(self._checking_paths, MANY_FITS_PATHS), frame, window, step, **options)
 
+    def for_period(self, period: str | None) -> "Posterior":
+        """The same network for data of another name of period: with "row", each row is one of the model's periods."""
+        task = self.task.replace(period=period)
+        if task.stride != self.task.stride:
+            raise InputError(f"This posterior was not trained for {period or task.model.period} data. Train another.")
+        return replace(self, task=task)
+
     def to_sbi(self, length: int | None = None) -> Any:
         """An sbi `DirectPosterior` over theta given raw moments, for sbi's own diagnostics and plots."""
         from sbi_abm.networks import bridge
@@ -103,6 +115,9 @@ class Posterior(Sampler):
         }
         arrays |= sealed.under("reach", self.reach.to_arrays())
         arrays |= sealed.under("probe", self._probe())
+        if self.next_step is not None:
+            header["next_step"], its_arrays = self.next_step.to_record()
+            arrays |= sealed.under("next_step", its_arrays)
         optional = {"fingerprint": self.fingerprint, "only_for": self.only_for}
         arrays |= {name: array for name, array in optional.items() if array is not None}
         sealed.save("checkpoint", path, (header, arrays))
@@ -122,12 +137,24 @@ def solve(problem: Problem, _: Simulator, draws: int = DRAWS) -> Answer:
     assert isinstance(posterior, Posterior)
     lengths = np.array([problem.task.lengths[0]])
 
-    def respond(data: Data) -> np.ndarray:
-        return posterior.draw(data.moments.to_numpy()[None], lengths, problem.used[None], draws, problem.seed)[0]
+    def respond(data: Data, blurred: bool = False) -> np.ndarray:
+        moments = data.moments.to_numpy()[None]
+        return posterior.draw(moments, lengths, problem.used[None], draws, problem.seed, blurred)[0]
 
+    findings = []
+    if problem.data.frame is not None:
+        (findings,) = compare_halves(posterior, problem.data.paths, problem.used[None], problem.seed)
     details = {
         "estimator": posterior.density.architecture.estimator,
         "information_gain": posterior.training["information_gain"],
     }
     tables = {"history": pd.DataFrame(posterior.training["history"])}
-    return Answer(respond(problem.data), respond=respond, details=details, tables=tables, learnt=posterior)
+    return Answer(
+        respond(problem.data),
+        respond=respond,
+        findings=tuple(findings),
+        details=details,
+        tables=tables,
+        learnt=posterior,
+        if_partial=partial(respond, problem.data, blurred=True) if posterior.density.blurring else None,
+    )

@@ -30,11 +30,11 @@ EXAMPLES = 1000  # rows that stand in for the bank, which a checkpoint does not 
 
 
 def encode(task: Task, reach: Reach, moments: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The network's features: the scaled moments, and the place of each length in the task's range."""
+    """The network's features: the scaled moments that are fitted, and the place of each length in the task's range."""
     shortest, longest = np.log(task.lengths)
     place = (np.log(lengths) - (shortest + longest) / 2) * 3 / max(longest - shortest, 1e-9)
     features = np.clip(np.nan_to_num(reach.scaling(moments)) * reach.informative, -LARGEST_FEATURE, LARGEST_FEATURE)
-    return np.column_stack([features, place * (longest > shortest)]).astype(np.float32)
+    return np.column_stack([features[:, task.fitted], place * (longest > shortest)]).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,24 +108,32 @@ class Sampler:
         density = prior.log_prob(theta) + logsumexp(log_ratios, axis=0) - np.log(len(log_ratios))
         return np.where(usable & ~np.isnan(theta).any(axis=1), density, np.nan)
 
-    def draw(self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray, n: int, seed: int) -> np.ndarray:
-        """Draws for checked arrays, with a mask for each row. Adding rows changes no earlier row's draws."""
+    def scores(
+        self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray, n: int, seed: int, blurred: bool = False
+    ) -> np.ndarray:
+        """Draws of normal scores for checked arrays, with a mask for each row. Adding rows changes no earlier row's."""
         require_memory(len(moments) * n * len(self.task.prior) * 12, f"{len(moments) * n:,} draws")
         features, hidden, usable = self._inputs(moments, lengths, used)
-        scores = self.density.sample(features, hidden, n, seed)
+        scores = self.density.sample(features, hidden, n, seed, blurred)
+        scores[~usable] = np.nan
+        return scores
+
+    def draw(
+        self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray, n: int, seed: int, blurred: bool = False
+    ) -> np.ndarray:
+        """The same draws as theta."""
+        scores = self.scores(moments, lengths, used, n, seed, blurred)
         draws = np.empty(scores.shape)
         together = max(1, 10_000 // n)  # rows whose temporary arrays stay in cache
         for start in range(0, len(draws), together):
             draws[start : start + together] = self.task.prior.from_normal(scores[start : start + together])
-        draws[~usable] = np.nan
         return draws
 
     @cached_property
     def survey(self) -> Survey:
         """The prior as training saw it. Held-out moments, each with one posterior draw, are a sample of the bank."""
         moments, lengths = self.reach.examples(EXAMPLES)
-        features = encode(self.task, self.reach, moments, lengths)
-        scores = self.density.sample(features, np.zeros(moments.shape, bool), 1, seed=0)[:, 0]
+        scores = self.scores(moments, lengths, np.ones(moments.shape, bool), 1, seed=0)[:, 0]
         theta = pd.DataFrame(self.task.prior.from_normal(scores), columns=list(self.task.prior))
         bank = Bank(self.task, theta, pd.DataFrame(moments, columns=self.task.moments.names), lengths)
         return Survey(self.reach, bank, self.found, learnt=self, can_set_aside=self.density.masking)
@@ -138,7 +146,7 @@ class Sampler:
             )
 
     def _query(self, moments: Any, length: Any, without: Iterable[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        used = self.task.moments.mask(without)
+        used = self.task.moments.mask(without) & self.task.fitted
         names = np.array(self.task.moments.names, object)
         if isinstance(moments, pd.DataFrame | pd.Series | dict):
             given = as_table("moments", moments, list(names[used]))
@@ -164,8 +172,9 @@ class Sampler:
         self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The features, the moments that are hidden, and whether each row has all the others."""
-        hidden = ~used & self.reach.informative
+        fitted = self.task.fitted
+        hidden = (~used & self.reach.informative)[:, fitted]
         if hidden.any() and not self.density.masking:
             raise InputError("This posterior was trained with masking=False, so it needs every one of its moments.")
-        usable = (np.isfinite(moments) | ~used).all(axis=1)
+        usable = (np.isfinite(moments) | ~used)[:, fitted].all(axis=1)
         return encode(self.task, self.reach, moments, lengths), hidden, usable

@@ -8,6 +8,7 @@ import numpy as np
 from sbi_abm.diagnostics.calibration import calibration_table, information_gain
 from sbi_abm.errors import InputError
 from sbi_abm.kernels import seeding
+from sbi_abm.forecasting.training import learn_next_step
 from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.sampler import encode
 from sbi_abm.methods.survey import Survey, in_random_order
@@ -16,6 +17,7 @@ from sbi_abm.networks.density import train_density
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.tables import plain
 from sbi_abm.simulation.bank import Bank
+from sbi_abm.simulation.learning import held_out_of
 
 FEWEST_ROWS = 100
 ROWS_AT_ONCE = 50_000  # to keep float64 copies small
@@ -30,7 +32,8 @@ def train(
     epochs: int | None = None,
     width: int = 64,
     members: int | None = None,
-    masking: bool = True,
+    masking: bool | None = None,
+    forecast_steps: int | None = None,
     device: str = "cpu",
 ) -> Posterior:
     """Trains a neural posterior (Papamakarios and Murray, 2016) on a bank, and checks it on held-out rows.
@@ -46,7 +49,10 @@ def train(
         epochs: Exactly this many passes over the bank, at exactly this `width`.
         width: Of the widest network to try.
         members: An ensemble of exactly this many networks.
-        masking: Whether to hide moments at random, so that the one posterior serves any subset of them.
+        masking: Whether to hide moments at random, so that the one posterior serves any subset of them. It is
+            on by default, except for learned summaries.
+        forecast_steps: Also train the network behind `fit.forecast` and `fit.hidden`, over the whole prior, on so many
+            fresh steps. The checkpoint then carries it. Without it, each fit trains its own when it is first needed.
         device: The torch device to train on.
 
     Returns:
@@ -75,11 +81,14 @@ def train(
         epochs=epochs,
         width=width,
         members=members,
-        masking=masking,
+        masking=task.moments.summaries is None if masking is None else masking,
         device=device,
     )
 
     posterior = Posterior(task, density, survey.reach, fingerprint=bank.fingerprint)
+    if forecast_steps is not None:
+        next_step = learn_next_step(task, theta, seed, forecast_steps, device, measured=True)
+        posterior = replace(posterior, next_step=next_step)
     checks = _check(posterior, theta[:held_out], moments[:held_out], lengths[:held_out])
     training: dict = {
         "rows": len(bank),
@@ -94,14 +103,14 @@ def train(
 
 def training_rows(bank: Bank) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """The theta, moments and lengths of the rows that did not fail, and how many of the first are held out."""
-    shuffled = in_random_order(bank)
+    shuffled = in_random_order(bank).unseen()
     rows = np.flatnonzero(~shuffled.failed)
     if len(rows) < FEWEST_ROWS:
         raise InputError(
             f"Training needs at least {FEWEST_ROWS} usable rows, but the bank has {len(rows)}. Simulate more."
         )
     theta, moments, lengths = (array[rows] for array in shuffled.arrays().values())
-    return theta, moments, lengths, int(np.clip(len(rows) // 20, min(len(rows) // 5, 500), 10_000))
+    return theta, moments, lengths, held_out_of(len(rows))
 
 
 def _check(posterior: Posterior, theta: np.ndarray, moments: np.ndarray, lengths: np.ndarray) -> dict:

@@ -53,7 +53,10 @@ def fit_sequential(
     rounds = whole_number("rounds", rounds)
     members = None if members is None else whole_number("members", members)
     solve = partial(_solve, rounds=rounds, members=members)
-    method = Method("sequential", partial(_explore, rounds=rounds), solve, usual_budget(task, BUDGET), SMALLEST_BUDGET)
+    budget = usual_budget(task, BUDGET)
+    method = Method(
+        "sequential", partial(_explore, rounds=rounds), solve, budget, SMALLEST_BUDGET, allows_blemishes=True
+    )
     return run(method, task, returns, **options)
 
 

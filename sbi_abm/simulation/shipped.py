@@ -13,10 +13,12 @@ def shipped_checkpoints() -> dict[str, Path]:
 
 
 def has_shipped_checkpoint(task: Task) -> bool:
-    """Whether one has this task's model, series and prior, and its moments among its own."""
+    """Whether one has this task's model, series, prior and period, and its moments among its own."""
     if task.model.name not in shipped_checkpoints():
+        return False
+    if task.stride > 1 or not task.moments.is_fact[~task.moments.is_sign].all():
         return False
     own = task.to_record()
     usual = Task(task.model.name).to_record()
-    same = all(own.get(key) == usual.get(key) for key in own.keys() - {"moments", "lengths"})
+    same = all(own.get(key) == usual.get(key) for key in own.keys() - {"moments", "lengths", "blemishes", "period"})
     return same and set(own["moments"]) <= set(usual["moments"])

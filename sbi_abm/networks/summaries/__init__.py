@@ -1,0 +1,1 @@
+"""Summaries that are learnt from simulations, with no knowledge of the model."""

@@ -1,0 +1,52 @@
+"""From a task with `moments="learned"` to one whose summaries have been learnt. Only this loads torch for a bank."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from sbi_abm.kernels import seeding
+from sbi_abm.progress import progress
+from sbi_abm.simulation.fingerprint import draw_rows
+from sbi_abm.simulation.runner import Runner
+from sbi_abm.simulation.task import Task
+
+MOST_ROWS = 400_000
+MOST_VALUES = 3_000_000_000  # in all their paths
+VALUES_AT_ONCE = 1_000_000
+
+Simulations = tuple[np.ndarray, np.ndarray, np.ndarray]  # theta, paths (n, series, longest) and their lengths
+
+
+def held_out_of(rows: int) -> int:
+    """How many of the first usable rows of a bank no network trains on."""
+    return int(np.clip(rows // 20, min(rows // 5, 500), 10_000))
+
+
+def learnt_on_the_prior(runner: Runner, rows: int, seed: int, purpose: str) -> Task:
+    """The runner's task, with summaries from the first `rows` of a stream. A bank can make the same paths again."""
+    task = runner.task
+    rows = min(rows, MOST_ROWS, MOST_VALUES // (task.lengths[1] * len(task.series)))
+    at_once = max(64, VALUES_AT_ONCE // (task.lengths[1] * len(task.series)))
+
+    def simulations() -> Iterator[Simulations]:
+        with progress("learning summaries", rows, " paths") as bar:
+            for numbers in np.array_split(np.arange(rows), -(-rows // at_once)):
+                theta, lengths = draw_rows(task, seed, purpose, numbers)
+                keys = seeding.keys(seed, purpose, numbers)
+                yield theta, runner.paths(runner.complete(theta), keys, lengths.max(), measured=True), lengths
+                bar.update(len(numbers))
+
+    return learnt_from(task, simulations(), rows, seed)
+
+
+def learnt_from(task: Task, simulations: Iterable[Simulations], rows: int, seed: int) -> Task:
+    """The task with summaries from these `rows` simulations of its prior."""
+    from sbi_abm.networks.summaries.learning import Piece, learn_summaries
+
+    task.moments.check_length(task.lengths[0])
+    rng = seeding.generator(seed, "within cells")
+    pieces = (Piece(theta, task.prior.to_normal(theta, rng), paths, lengths) for theta, paths, lengths in simulations)
+    summaries = learn_summaries(
+        task.prior, task.moments.general(task.lengths[0]), pieces, rows, held_out_of(rows), seed
+    )
+    return task.replace(moments=task.moments.with_summaries(summaries))
