@@ -7,8 +7,8 @@ import numpy as np
 
 from sbi_abm.diagnostics.calibration import calibration_table, information_gain
 from sbi_abm.errors import InputError
-from sbi_abm.kernels import seeding
 from sbi_abm.forecasting.training import learn_next_step
+from sbi_abm.kernels import seeding
 from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.sampler import encode
 from sbi_abm.methods.survey import Survey, in_random_order
@@ -87,7 +87,7 @@ def train(
 
     posterior = Posterior(task, density, survey.reach, fingerprint=bank.fingerprint)
     if forecast_steps is not None:
-        next_step = learn_next_step(task, theta, seed, forecast_steps, device, measured=True)
+        next_step = learn_next_step(task, theta, seed, forecast_steps, device)
         posterior = replace(posterior, next_step=next_step)
     checks = _check(posterior, theta[:held_out], moments[:held_out], lengths[:held_out])
     training: dict = {

@@ -38,8 +38,12 @@ PASSING = ("ok", "too wide")
 
 def check(
     problem: Problem, simulator: Simulator, likelihood: Likelihood, scores: np.ndarray
-) -> tuple[pd.DataFrame, float]:
-    """A row for each parameter, from series simulated around the draws `scores`, and the widening that it is for."""
+) -> tuple[pd.DataFrame, float, tuple[np.ndarray, np.ndarray]]:
+    """Checks the posterior on series that are simulated around the draws `scores`.
+
+    Returns:
+        A row for each parameter, the widening that it is for, and those series' truths and paths.
+    """
     rng = problem.rng("coverage")
     prior = Normal.around(scores, TRUTHS_WIDENING)
     truth = prior.sample(SERIES, rng)
@@ -72,7 +76,7 @@ def check(
             break
         widening = float(needed)
         table = table_at(widening)
-    return table, widening
+    return table, widening, (truth[kept], paths[kept])
 
 
 def _most_alike(observed: np.ndarray, simulated: Iterable[np.ndarray]) -> np.ndarray:

@@ -24,7 +24,7 @@ from sbi_abm.kernels import seeding
 from sbi_abm.methods.problem import Answer, Method, Options, Problem
 from sbi_abm.methods.run import run
 from sbi_abm.methods.simulator import Simulator, usual_budget
-from sbi_abm.methods.stepwise import coverage
+from sbi_abm.methods.stepwise import coverage, real_steps
 from sbi_abm.methods.stepwise.likelihood import Likelihood
 from sbi_abm.methods.stepwise.rounds import Simulated, inputs_of, learn, simulate
 from sbi_abm.methods.stepwise.sampling import Normal, flattened, sample, sample_again
@@ -135,7 +135,10 @@ class Stepwise:
         rng = problem.rng("stepwise draws")
         log_likelihood = self.likelihood.given(rows)
         scores = sample(log_likelihood, prior, PARTICLES, rng)
-        checked, widening = coverage.check(problem, simulator, self.likelihood, scores)
+        checked, widening, simulated = coverage.check(problem, simulator, self.likelihood, scores)
+        real = np.median(scores, axis=0, keepdims=True), problem.data.paths
+        task = problem.task
+        findings += real_steps.findings(self.likelihood.next_step, task.series, inputs_of(task), real, simulated)
         passed = coverage.passed(checked)
         if passed and widening > 1:
             log_likelihood = flattened(log_likelihood, widening)
@@ -147,7 +150,7 @@ class Stepwise:
             return problem.prior.from_normal(again)
 
         findings += _coverage_findings(checked, widening)
-        if not problem.used.all():
+        if (task.fitted & ~problem.used).any():
             text = "Moments were left out of the verdict only: a stepwise fit reads the whole series."
             findings.append(Finding("moments left out", "note", text))
         lowest = float(checked["coverage_90"].min())
