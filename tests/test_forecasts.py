@@ -1,5 +1,7 @@
 """Forecasts, backtests and hidden series, against the Kalman filter and least squares."""
 
+import io
+import json
 import pickle
 from dataclasses import replace
 
@@ -7,12 +9,18 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 from scipy import stats
 
 import sbi_abm as sa
-from sbi_abm.forecasting import ahead, forecaster, risk
+from sbi_abm.diagnostics.verdict import Verdict
+from sbi_abm.files import sealed
+from sbi_abm.forecasting import ahead, forecaster, risk, shipped, tracking
+from sbi_abm.forecasting.training import learn_next_step
 from sbi_abm.networks.next_step.mixture import WILD_WIDTH, Mixture
+from sbi_abm.reporting import contents
 from tests import chiarella, economy
+from tests.test_cli import run  # noqa: F401
 
 DAYS = pd.bdate_range("2001-01-01", periods=700)
 RETURNS = pd.Series(sa.Task(chiarella.chiarella, length=700).paths(chiarella.TRUTH, seed=1)[0], DAYS)
@@ -116,13 +124,18 @@ def test_a_memory_that_is_carried_on_is_that_of_the_whole_path(macro):
         assert all(np.array_equal(part, vars(whole)[name]) for name, part in vars(one).items())
 
 
-def test_later_rows_reweigh_the_draws(macro):
+def test_later_rows_teach_the_backtest_what_the_fit_got_wrong(macro):
+    frame = economy.economy_frame()
     next_step = macro.forecaster.checked[0].next_step
-    path, inputs = economy.economy_frame().to_numpy().T[None], economy.RATE.to_numpy().T
-    truth = np.array(list(economy.TRUTH.values()))
-    theta = next_step.encode(next_step.prior.to_normal(truth * [[1], [1.25]]))
-    _, log_weights = ahead.one_step_ahead(next_step, theta, path, inputs, 10)
-    assert (log_weights[0] == 0).all() and log_weights[-1, 0] > log_weights[-1, 1] + 1
+    prior = next_step.prior
+    scores = prior.to_normal(np.array(list(economy.TRUTH.values())) * [[1], [1.25]])
+    path, inputs = frame.to_numpy().T[None], economy.RATE.to_numpy().T
+    first, *_, last = tracking.Tracker(next_step, scores, next_step.encode).through(
+        scores, path, inputs, 0, np.random.default_rng(0)
+    )
+    truth, wrong = next_step.encode(scores)
+    assert (first.log_weights[:, 0] == 0).all() and np.allclose(first.theta.mean(axis=0), (truth + wrong) / 2)
+    assert np.linalg.norm(last.theta.mean(axis=0) - truth) < 0.3 * np.linalg.norm(wrong - truth)
 
 
 def test_a_scenario_moves_several_series_as_the_equations_say(macro):
@@ -226,3 +239,63 @@ def test_risk_by_horizon_is_that_of_summed_normal_returns():
     columns = ["volatility", "var_1", "es_1", "var_5", "es_5"]
     exact = np.array([1, -2.326, -2.665, -1.645, -2.063])
     assert np.allclose(table[columns], [2 * exact, exact], rtol=0.015)
+
+
+def test_figures_and_pages_show_the_forecast_and_the_hidden_series(fit, macro, tmp_path, no_training):
+    paths = fit.forecast(5, 500)
+    (panel,) = sa.plots.fan(fit, Figure(), paths=paths)
+    data, median, _ = panel.lines
+    assert np.allclose(np.diff(data.get_ydata())[-5:], RETURNS[FITTED - 5 : FITTED]) and data.get_ydata()[-1] == 0
+    assert np.allclose(median.get_ydata()[1:], np.median(paths.cumsum(axis=1), axis=0))
+    price, value = sa.plots.hidden(fit, Figure())
+    assert np.allclose(price.lines[0].get_ydata(), RETURNS[:FITTED].cumsum())
+    assert np.allclose(value.lines[0].get_ydata(), fit.hidden()["value"])
+    with pytest.raises(sa.InputError, match="paths from this fit"):
+        sa.plots.fan(macro, Figure(), paths=paths)
+
+    def titles(one):
+        return [section.title for section in contents._ahead(one)]
+
+    assert titles(fit) == ["The hidden series", "From the end of the data", "Risk by horizon"]
+    assert titles(macro) == ["The hidden series"]  # a forecast would need a scenario
+    assert titles(replace(fit)) == []  # it has no network, and a page never trains one
+
+
+def test_a_shipped_network_serves_only_the_fits_that_it_was_trained_for(tmp_path, monkeypatch):
+    task = sa.Task("franke_westerhoff", length=300)
+    theta = task.prior.from_unit(np.random.default_rng(0).uniform(0.3, 0.7, (40, 7)))
+    header, arrays = learn_next_step(task, theta, steps=5000, epochs=1, measured=True).to_record()
+    record = {"task": task.to_record(), "next_step": header}, sealed.under("next_step", arrays)
+    sealed.save("checkpoint", tmp_path / "file", record)
+    monkeypatch.setattr(shipped, "shipped_checkpoints", lambda: {"franke_westerhoff": tmp_path / "file"})
+    assert shipped.shipped_network(task.replace(fixed={"chi": 1}), theta).hidden == ("chartists",)
+    assert shipped.shipped_network(task, 100 * theta) is None
+    for other in (task.replace(series=["returns", "chartists"]), task.replace(period="weekly"), sa.Task("garch")):
+        assert shipped.shipped_network(other, theta) is None
+
+
+def test_the_command_gives_the_librarys_forecast_in_every_form(run, fit, macro, monkeypatch, tmp_path):  # noqa: F811
+    monkeypatch.setattr(sa, "fit", lambda *_, **__: fit)
+    record = json.loads(run("forecast sp500 --horizon 10,2 --paths 500 --json --report page.html").out)
+    sums = fit.forecast(10, 500).sum(axis=1)
+    assert [row["horizon"] for row in record["forecast"]] == [2, 10] and record["after"] == "2002-07-12"
+    assert record["forecast"][1]["var_1"] == pytest.approx(np.quantile(sums, 0.01))
+    assert record["hidden"]["value"]["estimate"] == fit.hidden()["value"].iloc[-1]
+    assert (tmp_path / "page.html").read_text().count("<img") == 2
+    table = pd.read_csv(io.StringIO(run("forecast sp500 --horizon 10 --paths 500 --csv").out))
+    assert list(table["horizon"]) == [1, 5, 10] and table["volatility"].iloc[-1] == pytest.approx(sums.std())
+    assert "expected shortfall" in run("forecast sp500 --paths 100").out
+    for line, message in (("--horizon 0", "whole numbers"), ("--json --csv", "one of"), ("--scenario x", "no inputs")):
+        assert message in run(f"forecast sp500 {line}", status=2).err
+
+    monkeypatch.setattr(sa, "fit", lambda *_, **__: macro)
+    economy.economy_frame()[:200].join(economy.RATE).to_csv("data.csv", index_label="date")
+    economy.RATE.to_csv("rates.csv", index_label="date")
+    line = f"forecast data.csv --model {economy.__file__}:economy --horizon 3 --paths 500 --json"
+    assert "--scenario" in run(line, status=2).err
+    last = json.loads(run(f"{line} --scenario rates.csv").out)["forecast"][-1]
+    assert last["mean"] == pytest.approx(macro.forecast(3, 500, inputs=economy.RATE)[:, -1, 1].mean())
+
+    monkeypatch.setattr(sa, "fit", lambda *_, **__: replace(fit, draws=fit.draws[:0], verdict=Verdict("rejected")))
+    output = run("forecast sp500", status=3)
+    assert not output.out and "No forecast" in output.err

@@ -13,7 +13,7 @@ import warnings
 
 import typer
 
-from sbi_abm.cli import building, fitting, studying
+from sbi_abm.cli import building, fitting, forecasting, studying
 from sbi_abm.cli.options import flattened
 from sbi_abm.errors import InputError
 
@@ -26,7 +26,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(fitting.fit, fitting.facts, building.models, building.simulate, building.merge, building.train),
+    *(fitting.fit, forecasting.forecast, fitting.facts),
+    *(building.models, building.simulate, building.merge, building.train),
     *(studying.check, studying.compare, studying.rank),
 ):
     app.command()(flattened(command))

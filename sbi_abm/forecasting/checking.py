@@ -51,7 +51,9 @@ def check(next_step: NextStep, runner: Runner, draws: np.ndarray, encoded: np.nd
         low, high = next_step.hidden_quantiles(theta, recalls, values, (TAIL, 1 - TAIL))
         below, above = values[..., observed:] < low, values[..., observed:] > high
         rows += [_judge_tails(below[..., index], above[..., index]) for index in range(len(next_step.hidden))]
-    return pd.DataFrame(rows, names).reindex(columns=["paths", "coverage_90", "below", "above", "serial", "finding"])
+    return pd.DataFrame(rows, names).reindex(
+        columns=["paths", "coverage_90", "share_below", "share_above", "serial", "finding"]
+    )
 
 
 def faults(table: pd.DataFrame) -> str:
@@ -83,9 +85,12 @@ def _judge_tails(below: np.ndarray, above: np.ndarray) -> dict:
         finding = "too narrow" if (shares > TAIL).all() else "biased"
     elif (shares < TAIL - margins).all():
         finding = "wide"
-    return {"paths": len(below), "coverage_90": 1 - shares.sum(), "below": shares[0], "above": shares[1]} | {
-        "finding": finding
-    }
+    return {
+        "paths": len(below),
+        "coverage_90": 1 - shares.sum(),
+        "share_below": shares[0],
+        "share_above": shares[1],
+    } | {"finding": finding}
 
 
 def _mean_and_error(values: np.ndarray) -> tuple[float, float]:

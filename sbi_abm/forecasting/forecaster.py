@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import pandas as pd
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.files.sealed import Record
 from sbi_abm.forecasting import ahead, checking, following
+from sbi_abm.forecasting.shipped import shipped_network
+from sbi_abm.forecasting.tracking import Stretch, Tracker
 from sbi_abm.forecasting.training import hidden_names, learn_next_step
 from sbi_abm.kernels import seeding
 from sbi_abm.models.priors import Prior
@@ -21,7 +24,6 @@ from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
 FORECAST_DRAWS = 1000
-BACKTEST_DRAWS = 128
 HIDDEN_DRAWS = 64
 PATHS_AT_ONCE = 10_000
 
@@ -77,7 +79,7 @@ class Forecaster:
                 made.checked.append(Checked(next_step, table, header["is_own"]))
             else:
                 made.untried.append(next_step)
-        offered = learnt
+        offered = learnt or shipped_network(task, made._runner.complete(draws))
         made.untried += [offered] if offered else []
         return made
 
@@ -95,13 +97,14 @@ class Forecaster:
         rng = seeding.generator(seed, "forecast")
         future = following.scenario(self.task, inputs, horizon)
         Runner(self.task).require_memory(n, 24 * horizon * len(self.task.series))
-        next_step = self.network(self.task.series).next_step
+        tracker = self._tracker
+        next_step = tracker.next_step
         all_inputs = np.hstack([self._inputs, future.T])
         memories = ahead.remembered(next_step, self._path, all_inputs)
         pieces = []
         for start in range(0, n, PATHS_AT_ONCE):
             count = min(PATHS_AT_ONCE, n - start)
-            theta = self.encoded(next_step, rng.integers(len(self.draws), size=min(count, FORECAST_DRAWS)))
+            theta = tracker.encode(rng.choice(self._particles, min(count, FORECAST_DRAWS)))
             copies = [memory.repeat(-(-count // len(theta)) * len(theta)) for memory in memories]
             paths = ahead.continued(next_step, theta, copies, all_inputs, horizon, rng)
             pieces.append(paths[rng.permutation(len(paths))[:count]].transpose(0, 2, 1))
@@ -112,25 +115,44 @@ class Forecaster:
 
     def backtest(self, later: Any, inputs: InputsLike | None) -> pd.DataFrame:
         rows, future = following.later_rows(self.task, self.frame, later, inputs)
+        pieces = []
+        for stretch in self.track(rows.to_numpy(), future):
+            each = list(zip(stretch.predictions, stretch.values, strict=True))
+            first, *others = (one.cdf(values) for one, values in each)
+            log_density = np.sum([one.log_density(values) for one, values in each], axis=0)
+            pieces.append([log_density, first, *map(each[0][0].quantile, (0.01, 0.05)), *others])
+        names = ["log_density", "pit", "var_1", "var_5", *(f"pit_{name}" for name in self.task.series[1:])]
+        return pd.DataFrame(np.hstack(pieces).T, rows.index, names)
+
+    def track(self, later: np.ndarray, inputs: np.ndarray) -> Iterator[Stretch]:
+        """Through the `later` rows (length, series), with their `inputs` (length, inputs)."""
+        path = np.dstack([self._path, later.T[None]])
+        rng = seeding.generator(self.seed, "backtest")
+        return self._tracker.through(self._particles, path, np.hstack([self._inputs, inputs.T]), len(self.frame), rng)
+
+    @property
+    def _tracker(self) -> Tracker:
         next_step = self.network(self.task.series).next_step
-        path = np.dstack([self._path, rows.to_numpy().T[None]])
-        theta = self.encoded(next_step, self.some_draws(BACKTEST_DRAWS))
-        found, _ = ahead.one_step_ahead(next_step, theta, path, np.hstack([self._inputs, future.T]), len(self.frame))
-        columns = {name: values[:, 0] for name, values in found.items()}
-        columns["log_density"] = found["log_density"].sum(axis=1)
-        columns |= {f"pit_{name}": found["pit"][:, index] for index, name in enumerate(rows) if index}
-        return pd.DataFrame(columns, rows.index)
+        prior = self.task.prior
+        return Tracker(
+            next_step, prior.to_normal(self.draws), lambda scores: self._encoded(next_step, prior.from_normal(scores))
+        )
+
+    @cached_property
+    def _particles(self) -> np.ndarray:
+        """The parameters at the end of the data, from which forecasts and backtests both start."""
+        return self._tracker.at_the_end(self._path, self._inputs, seeding.generator(self.seed, "particles"))
 
     def hidden(self, names: Sequence[str]) -> pd.DataFrame:
         next_step = self.network(names).next_step
-        theta = self.encoded(next_step, self.some_draws(HIDDEN_DRAWS))
+        theta = self._encoded(next_step, seeding.generator(self.seed, "hidden").permutation(self.draws)[:HIDDEN_DRAWS])
         found = ahead.filtered(next_step, theta, self._path, self._inputs)
         chosen = found[:, [next_step.hidden.index(name) for name in names]].reshape(len(found), -1)
         return pd.DataFrame(chosen, self.frame.index, [name + end for name in names for end in ("", "_low", "_high")])
 
-    def table(self) -> pd.DataFrame:
-        """The check of each series, by the network that serves it."""
-        groups = [list(names) for names in (self.task.series, self.hidden_names) if names]
+    def table(self, hidden: Sequence[str]) -> pd.DataFrame:
+        """The check of each observed series and of these hidden ones, by the network that serves it."""
+        groups = [list(names) for names in (self.task.series, hidden) if names]
         return pd.concat([self.best(names).table.loc[names] for names in groups])
 
     @property
@@ -139,6 +161,11 @@ class Forecaster:
         return hidden_names(self.task) or next(
             (one.next_step.hidden for one in self.checked if one.next_step.hidden), ()
         )
+
+    def hidden_at_hand(self) -> list[str]:
+        """The hidden series that one network gives without training."""
+        names = [name for name in self.hidden_names if self.at_hand([name])]
+        return names if names and self.at_hand(names) else names[:1]
 
     def at_hand(self, names: Sequence[str]) -> Checked | None:
         """A network that passes for these series, if there is one without training."""
@@ -167,16 +194,14 @@ class Forecaster:
         if afresh:
             self.checked.clear()
             self.untried.clear()
+            vars(self).pop("_particles", None)
         self.checked.append(trained)
         return trained
 
-    def some_draws(self, count: int) -> np.ndarray:
-        return seeding.generator(self.seed, "forecast draws").permutation(len(self.draws))[:count]
-
-    def encoded(self, next_step: NextStep, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def _encoded(self, next_step: NextStep, draws: np.ndarray) -> np.ndarray:
         """These draws as the network reads them. It may know parameters that the fit held fixed."""
         columns = [list(self.task.model.prior).index(name) for name in next_step.prior]
-        return next_step.encode(next_step.prior.to_normal(self._runner.complete(self.draws[rows])[:, columns]))
+        return next_step.encode(next_step.prior.to_normal(self._runner.complete(draws)[:, columns]))
 
     def _tried(self) -> Iterator[Checked]:
         """A network is checked only when those before it will not do."""
@@ -187,7 +212,7 @@ class Forecaster:
             yield self.checked[-1]
 
     def _check(self, next_step: NextStep, is_own: bool = False) -> Checked:
-        table = checking.check(next_step, self._runner, self.draws, self.encoded(next_step), self.seed)
+        table = checking.check(next_step, self._runner, self.draws, self._encoded(next_step, self.draws), self.seed)
         return Checked(next_step, table, is_own)
 
     @property

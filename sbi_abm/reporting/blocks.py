@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from sbi_abm.errors import InputError
@@ -60,12 +61,16 @@ def table(title: str, text: str, frame: pd.DataFrame, *, index: bool = True, fol
 
 def figure(title: str, text: str, draw: Callable[[Figure], object]) -> Section:
     """A figure that cannot be drawn gives its reason instead, and the rest of the page is still written."""
-    sheet, png = Figure(), io.BytesIO()
+    sheet, png = Figure(dpi=DOTS_PER_INCH), io.BytesIO()
+    FigureCanvasAgg(sheet)
     try:
         draw(sheet)
     except InputError as error:
         return Section(title, f"Not drawn. {error}")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the page's own text still has the name
+        if layout := sheet.get_layout_engine():  # saving would draw the whole figure once more for it
+            layout.execute(sheet)
+            sheet.set_layout_engine(None)
         sheet.savefig(png, format="png", dpi=DOTS_PER_INCH, facecolor="white")
     return Section(title, text, image=Image(base64.b64encode(png.getvalue()).decode(), sheet.get_figwidth()))

@@ -10,10 +10,12 @@ import pandas as pd
 from sbi_abm.analysis.checking import Check
 from sbi_abm.analysis.comparison import Fits, compare, labelled
 from sbi_abm.analysis.moment_choice import drop_each_moment
+from sbi_abm.analysis.outlook import Outlook
 from sbi_abm.analysis.ranking import Ranking
 from sbi_abm.analysis.surface import loss_surface
 from sbi_abm.diagnostics.verdict import GRAVITY
 from sbi_abm.errors import InputError
+from sbi_abm.forecasting.risk import horizons_up_to
 from sbi_abm.models.step import StepModel
 from sbi_abm.reporting import plots, provenance
 from sbi_abm.reporting.blocks import Page, Section, figure, table
@@ -22,7 +24,9 @@ from sbi_abm.results.fit import Fit
 from sbi_abm.results.tables import cell
 from sbi_abm.simulation.observed import Data
 
-SURFACE_POINTS, SURFACE_STEPS = 11, 200_000  # along each side, and periods simulated at each
+FINE_SURFACE = (11, 200_000)  # points along each side, and periods simulated at each
+COARSE_SURFACE = (7, 40_000)  # for a model that is not a step model, and so far slower
+HORIZON, FORECAST_PATHS = 20, 4000  # in a fit's page
 MOST_ASSETS = 12  # that get a figure through time
 MOST_CAUSES = 5  # of rejection, quoted in the opening
 CORNER = "The diagonal shows each parameter against its prior. A slanted or curved region below it is a trade-off."
@@ -42,7 +46,7 @@ def of_fit(fit: Fit, level: float) -> Page:
         status=fit.verdict.status,
         headline=f"Verdict: {fit.verdict.status}",
         sentences=[fit.verdict.explanation, *fit.findings()],
-        sections=[*_answer(fit, level), *_evidence(fit), *_workings(fit)],
+        sections=[*_answer(fit, level), *_evidence(fit), *_ahead(fit), *_workings(fit)],
         records={"": provenance.of_data(fit.observed) | provenance.of_fit(fit)},
     )
 
@@ -80,6 +84,43 @@ def _evidence(fit: Fit) -> Iterator[Section]:
         yield figure("Real and simulated paths", text, partial(plots.paths, fit))
 
 
+def _ahead(fit: Fit) -> Iterator[Section]:
+    """Only from a network that needs no training, and with no scenario to make up."""
+    if fit.has_forecasts:
+        yield from _hidden(fit)
+    if fit.has_forecasts and not fit.task.model.inputs:
+        yield from _forecast(Outlook(fit, fit.forecast(HORIZON, FORECAST_PATHS), horizons_up_to(HORIZON)), folded=True)
+
+
+def _hidden(fit: Fit) -> Iterator[Section]:
+    if names := fit.forecaster.hidden_at_hand():
+        text = "What the fitted model makes of the data, at each period from the data up to it. None of it is observed."
+        yield figure("The hidden series", text, partial(plots.hidden, fit, series=names))
+
+
+def _forecast(outlook: Outlook, folded: bool) -> Iterator[Section]:
+    text = f"{len(outlook.paths):,} paths that continue the data, averaged over what is known of the parameters."
+    yield figure("From the end of the data", text, partial(plots.fan, outlook.fit, paths=outlook.paths))
+    yield table("Risk by horizon", outlook.EXPLANATION, outlook.shown, index=False, folded=folded)
+
+
+def of_outlook(outlook: Outlook) -> Page:
+    fit = outlook.fit
+    checked = fit.forecaster.table(fit.forecaster.hidden_at_hand())
+    text = (
+        "On fresh simulations from the fit: how often the truth fell within, below and above a 90% interval. This "
+        "checks the network against the model. Only a backtest checks the model against the market."
+    )
+    return Page(
+        title=f"{_name(fit.observed)} after {outlook.start}, as {fit.task.model.name} forecasts it",
+        status=fit.verdict.status,
+        headline=f"Verdict on the fit: {fit.verdict.status}",
+        sentences=[fit.verdict.explanation, *fit.findings()],
+        sections=[*_forecast(outlook, folded=False), *_hidden(fit), table("The network's check", text, checked)],
+        records={"": provenance.of_data(fit.observed) | provenance.of_fit(fit)},
+    )
+
+
 def _workings(fit: Fit) -> Iterator[Section]:
     with suppress(InputError):  # only a masked network answers this without a new fit
         text = "How far each estimate moves when one moment is left out, in posterior standard deviations."
@@ -95,8 +136,10 @@ def _workings(fit: Fit) -> Iterator[Section]:
 
 def _surface(fit: Fit) -> Iterator[Section]:
     """Over the strongest trade-off, else the two least known parameters; only where paths are cheap beside the fit."""
-    model, paths = fit.task.model, int(np.clip(SURFACE_STEPS // fit.task.lengths[0], 6, 40))
-    cheap = isinstance(model, StepModel) or (model.is_compiled and fit.simulations >= 2 * paths * SURFACE_POINTS**2)
+    model = fit.task.model
+    points, periods = FINE_SURFACE if isinstance(model, StepModel) else COARSE_SURFACE
+    paths = int(np.clip(periods // fit.task.lengths[0], 6, 40))
+    cheap = isinstance(model, StepModel) or (model.is_compiled and fit.simulations >= 2 * paths * points**2)
     if cheap and fit.task.can_simulate and len(fit.draws) and len(fit.task.prior) > 1:
         pairs = fit.trade_offs()
         x, y = pairs.loc[0, ["first", "second"]] if len(pairs) else fit.summary()["narrowed"].nsmallest(2).index
@@ -104,9 +147,7 @@ def _surface(fit: Fit) -> Iterator[Section]:
             "The distance and its noise",
             f"Over {x} and {y}, with the other parameters at the estimate, on {paths} fresh paths a point. "
             "An optimiser cannot choose among the dotted points.",
-            lambda sheet: plots.loss_surface(
-                loss_surface(fit, x, y, points=SURFACE_POINTS, paths=paths, seed=fit.seed), sheet
-            ),
+            lambda sheet: plots.loss_surface(loss_surface(fit, x, y, points=points, paths=paths, seed=fit.seed), sheet),
         )
 
 

@@ -10,6 +10,7 @@ import jinja2
 import pandas as pd
 
 from sbi_abm.analysis.checking import Check
+from sbi_abm.analysis.outlook import Outlook
 from sbi_abm.analysis.ranking import Ranking
 from sbi_abm.errors import InputError
 from sbi_abm.files.writing import PathLike, replacing, writable
@@ -18,6 +19,7 @@ from sbi_abm.results.fit import Fit
 
 PAGES: dict[Any, Any] = {
     Fit: contents.of_fit,
+    Outlook: contents.of_outlook,
     list | tuple | Mapping: contents.of_comparison,
     Ranking: contents.of_ranking,
     Check: contents.of_check,

@@ -13,6 +13,7 @@ from sbi_abm.results import tables
 from sbi_abm.results.tables import cell, formatted
 
 if TYPE_CHECKING:
+    from sbi_abm.analysis.outlook import Outlook
     from sbi_abm.results.fit import Fit
 
 COLOURS = {"consistent": "green", "partial": "yellow", "rejected": "red", "unchecked": "yellow"}
@@ -74,6 +75,17 @@ def show_fit(fit: "Fit", level: float = 0.9) -> None:
     _show_facts(fit)
     figures = ", ".join(f"{name.replace('_', ' ')} {cell(value, name)}" for name, value in fit.details.items())
     say(f"\n{fit.simulations:,} simulations" + (f"; {figures}." if figures else "."), "dim")
+
+
+def show_outlook(outlook: "Outlook") -> None:
+    fit = outlook.fit
+    say(f"Verdict: {fit.verdict}", f"bold {COLOURS[fit.verdict.status]}")
+    show_table(outlook.shown, f"The forecast of {fit.task.model.name} after {outlook.start}")
+    say(outlook.EXPLANATION, "dim")
+    if len(hidden := outlook.hidden_now):
+        intervals = {"90% interval": span(hidden["low"], hidden["high"])}
+        show_table(hidden[["estimate"]].assign(**intervals), f"The hidden series at {outlook.start}")
+    show_findings(fit)
 
 
 def show_findings(fit: "Fit", title: str = "") -> None:

@@ -34,6 +34,7 @@ def effect(task: Task, draws: np.ndarray, changes: Changes, n: int, seed: int, l
         else:
             changed[name] = [_changed(task, name, change, value) for value in theta[name]]
 
+    task = task.replace(blemishes=False)
     facts = predictive.facts(task)
     keys = seeding.keys(seed, "effect", n)
     before, after = (
@@ -49,7 +50,7 @@ def effect(task: Task, draws: np.ndarray, changes: Changes, n: int, seed: int, l
     table = (
         (after - before).quantile([0.5, (1 - level) / 2, (1 + level) / 2]).T.set_axis(["change", "low", "high"], axis=1)
     )
-    return table.assign(before=before[ran].median(), after=after[ran].median())
+    return table.assign(before=before[ran].median(), after=after[ran].median())[facts.is_fact]
 
 
 def _changed(task: Task, name: str, change: float | Callable[[float], float], value: float) -> float:

@@ -18,7 +18,7 @@ from sbi_abm.models.model import Model
 from sbi_abm.models.outputs import as_names
 from sbi_abm.models.priors import Marginal, Prior
 from sbi_abm.moments.pipeline import MomentsLike
-from sbi_abm.results import conclusion, identification, predictive, reweighting, tables
+from sbi_abm.results import blemishes, conclusion, identification, predictive, reweighting, tables
 from sbi_abm.results.effect import Changes, effect
 from sbi_abm.results.findings import SEPARATOR, Finding, stored_findings
 from sbi_abm.simulation.inputs import InputsLike
@@ -28,6 +28,7 @@ from sbi_abm.simulation.task import Task
 
 if TYPE_CHECKING:
     from sbi_abm.forecasting.forecaster import Forecaster
+    from sbi_abm.networks.next_step.learnt import NextStep
 
 STORED_AS_THEY_ARE = ("method", "seed", "simulations", "seconds", "details")
 
@@ -126,7 +127,11 @@ class Fit:
         paths = predictive.usual_paths(self.task, self.simulations)
         if self.predicted is not None or self.draws.empty or not paths:
             return self.predicted
-        return predictive.simulate_facts(Runner(self.task), self.draws.to_numpy(), paths, self.seed)
+        return self._simulate_facts(self.task, self.draws.to_numpy(), paths)
+
+    def _simulate_facts(self, task: Task, draws: np.ndarray, paths: int) -> pd.DataFrame:
+        zeros = blemishes.zero_shares(task, self.used, self.observed.moments)
+        return predictive.simulate_facts(Runner(task), draws, paths, self.seed, zeros)
 
     def reweight(self, prior: Mapping[str, Marginal]) -> "Fit":
         """The fit under a narrower prior for some parameters, from the same draws. Its facts are checked again."""
@@ -135,8 +140,9 @@ class Fit:
         draws, effective = reweighting.resample(self.required_draws(), self.task.prior, task.prior, rng)
         table = pd.DataFrame(draws, columns=self.draws.columns)
         paths = 0 if self.predicted is None else predictive.usual_paths(task, self.simulations)
-        predicted = predictive.simulate_facts(Runner(task), draws, paths, self.seed) if paths else None
-        raised = [finding for finding in self.found if finding.kind not in conclusion.KINDS]
+        predicted = self._simulate_facts(task, draws, paths) if paths else None
+        made_again = (*conclusion.KINDS, blemishes.KIND, "learned summaries")
+        raised = [finding for finding in self.found if finding.kind not in made_again]
         raised.append(reweighting.describe(self.estimate, medians(table, task.prior), effective))
         concluder = conclusion.Concluder(task, strict=self.details.get("strict", False))
         verdict, found = concluder.conclude_fit(self.verdict, self.observed, self.used, draws, predicted, raised)
@@ -216,10 +222,10 @@ class Fit:
         """How the network behind `forecast`, `backtest` and `hidden` does on fresh simulations from the draws.
 
         Returns:
-            By series: how often the truth fell within, `below` and `above` its 90% interval; the `serial` correlation
+            By series: how often the truth fell within, below and above its 90% interval; the `serial` correlation
             of an observed series' ranks; and the `finding`.
         """
-        return self.forecaster.table()
+        return self.forecaster.table(self.forecaster.hidden_names)
 
     def train_forecasts(self, steps: int | None = None, device: str = "cpu") -> pd.DataFrame:
         """Trains a network on this fit's own draws, to be used from now on in place of any other.
@@ -241,8 +247,20 @@ class Fit:
             raise InputError("Forecasts and hidden series start from the data's past, but this fit has only moments.")
         from sbi_abm.forecasting.forecaster import Forecaster
 
-        learnt = getattr(getattr(self.learnt, "likelihood", self.learnt), "next_step", None)
-        return Forecaster.of(self.task, self.observed.frame, draws, self.seed, self.stored_networks, learnt)
+        return Forecaster.of(self.task, self.observed.frame, draws, self.seed, self.stored_networks, self._next_step)
+
+    @property
+    def has_forecasts(self) -> bool:
+        """Whether a network that passes its check is at hand, so that `forecast` would not train."""
+        is_offered = self._network_records() or self._next_step or self.task.model.is_built_in  # or spare torch
+        if not is_offered or self.draws.empty or self.observed.frame is None:
+            return False
+        return self.forecaster.at_hand(self.task.series) is not None
+
+    @property
+    def _next_step(self) -> "NextStep | None":
+        """That of a posterior, or of a stepwise fit's likelihood."""
+        return getattr(getattr(self.learnt, "likelihood", self.learnt), "next_step", None)
 
     def _network_records(self) -> tuple[sealed.Record, ...]:
         return self.forecaster.to_records() if "forecaster" in vars(self) else self.stored_networks

@@ -5,9 +5,22 @@ without pyplot; or None, for a new pyplot figure.
 """
 
 from sbi_abm.reporting.plots.corner import posterior
+from sbi_abm.reporting.plots.forecasts import fan, hidden
 from sbi_abm.reporting.plots.many import rolling
 from sbi_abm.reporting.plots.objective import convergence, loss_surface
 from sbi_abm.reporting.plots.predictive import bands, facts, paths
 from sbi_abm.reporting.plots.studies import calibration, ranking
 
-__all__ = ["bands", "calibration", "convergence", "facts", "loss_surface", "paths", "posterior", "ranking", "rolling"]
+__all__ = [
+    "bands",
+    "calibration",
+    "convergence",
+    "facts",
+    "fan",
+    "hidden",
+    "loss_surface",
+    "paths",
+    "posterior",
+    "ranking",
+    "rolling",
+]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -113,6 +114,16 @@ def scale(axis: Axis, log: bool, ticks: int = 4) -> None:
         axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axis.set_minor_locator(ticker.NullLocator())
     axis.set_major_formatter(lambda value, _: cell(value) if abs(value) >= 1000 else f"{value:.6g}")
+
+
+def times(fit: Fit) -> pd.Index:
+    frame = fit.observed.frame
+    is_dated = frame is not None and isinstance(frame.index, pd.DatetimeIndex)
+    return frame.index if frame is not None and is_dated else pd.RangeIndex(fit.task.lengths[0])
+
+
+def time_label(times: pd.Index) -> str:
+    return "date" if isinstance(times, pd.DatetimeIndex) else "period"
 
 
 def dates(axis: Axis, ticks: int = 11) -> None:

@@ -75,6 +75,7 @@ def posterior(
     for (row, column), panel in np.ndenumerate(grid):
         if column > row:
             panel.set_axis_off()
+            panel.set_in_layout(False)
             continue
         pair = {name: spans[name] for name in (names[column], names[row])}
         draw: Any = _marginal if row == column else partial(_joint, regions=regions)
@@ -86,7 +87,8 @@ def posterior(
         elif set(pair) <= set(known):
             panel.plot(*(known[name] for name in pair), "+", color=BLACK, markersize=8, markeredgewidth=1.5)
         _frame(panel, pair, bottom=row == size - 1, left=column == 0)
-    grid[0, 0].figure.align_labels(list(grid.flat))
+    grid[0, 0].figure.align_xlabels(list(grid[-1]))
+    grid[0, 0].figure.align_ylabels(list(grid[:, 0]))
 
     entries: dict[str, Any] = {}
     for label, fit in named.items():
@@ -170,6 +172,9 @@ def _frame(panel: Axes, spans: dict[str, Span], bottom: bool, left: bool) -> Non
         set_limits(span.low, span.high)
         canvas.scale(axis, span.log, ticks=3)
         axis.set_label_text(canvas.literal(name, 16) if outer else "")
+        if not outer:  # placing a label, even an empty one, measures every tick again
+            axis.set_label_coords(0.5, 0.5)
+    panel.set_in_layout(bottom or left)  # the others have nothing outside them
     panel.tick_params(labelbottom=bottom, labelleft=left, length=2.5)
     panel.tick_params(axis="x", labelrotation=45)
     if len(spans) == 1:

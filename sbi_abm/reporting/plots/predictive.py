@@ -73,7 +73,7 @@ def paths(fit: Fit, axes: Target = None, *, n: int = 3, seed: int = 0) -> np.nda
         label = f"{fit.task.model.name}, simulated path {number}"
         rows.append((label, path, BLUE) if np.isfinite(path).all() else (f"{label} (diverged)", path * np.nan, BLUE))
 
-    times = _times(fit)
+    times = canvas.times(fit)
     columns = len(fit.task.series)
     size = (max(WIDTH, 3.2 * columns), 0.6 + 1.1 * len(rows))
     grid = canvas.panels(axes, (len(rows), columns), size, sharex=True, sharey="col")
@@ -83,12 +83,12 @@ def paths(fit: Fit, axes: Target = None, *, n: int = 3, seed: int = 0) -> np.nda
             panel.plot(times, series, color=colour, linewidth=0.5)
             panel.set_ylabel(_axis_label(fit, name))
             panel.margins(x=0)
-    untimed = _time_label(times) == "date" and columns == 1 and not fit.task.model.inputs
+    untimed = canvas.time_label(times) == "date" and columns == 1 and not fit.task.model.inputs
     for panel in grid[-1]:
         if columns > 1 and isinstance(times, pd.DatetimeIndex):
             canvas.dates(panel.xaxis, ticks=6)
         panel.set_xlabel(
-            "date (simulated paths match the data in kind, not in timing)" if untimed else _time_label(times)
+            "date (simulated paths match the data in kind, not in timing)" if untimed else canvas.time_label(times)
         )
     canvas.warn(grid[0, 0], canvas.caveat(fit))
     return grid[:, 0] if columns == 1 else grid
@@ -105,7 +105,7 @@ def bands(fit: Fit, axes: Target = None, *, n: int | None = None, seed: int = 0)
         raise InputError("Every path from this fit diverged, so there are no bands to draw.")
     quantiles = np.quantile(simulated, [0.05, 0.25, 0.5, 0.75, 0.95], axis=0).transpose(2, 0, 1)
 
-    times = _times(fit)
+    times = canvas.times(fit)
     names = fit.task.series
     column = canvas.panels(axes, (len(names), 1), (WIDTH, 0.9 + 1.6 * len(names)), sharex=True)[:, 0]
     for panel, name, (lowest, low, median, high, highest) in zip(column, names, quantiles, strict=True):
@@ -120,7 +120,7 @@ def bands(fit: Fit, axes: Target = None, *, n: int | None = None, seed: int = 0)
             _keep_legible(panel, np.concatenate([fit.observed.frame[name], low, high]))
         panel.set_ylabel(_axis_label(fit, name))
         panel.margins(x=0)
-    column[-1].set_xlabel(_time_label(times))
+    column[-1].set_xlabel(canvas.time_label(times))
     canvas.legend(column[0], entries, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, columnspacing=1)
     canvas.warn(column[0], canvas.caveat(fit))
     return column
@@ -138,16 +138,6 @@ def _fresh_paths(fit: Fit, n: int, seed: int) -> np.ndarray:
     draws = fit.required_draws()
     theta = draws[seeding.generator(seed, "plotted paths").integers(len(draws), size=n)]
     return fit.task.paths(theta, seed=seed).reshape(n, fit.task.lengths[0], -1)
-
-
-def _times(fit: Fit) -> pd.Index:
-    frame = fit.observed.frame
-    is_dated = frame is not None and isinstance(frame.index, pd.DatetimeIndex)
-    return frame.index if frame is not None and is_dated else pd.RangeIndex(fit.task.lengths[0])
-
-
-def _time_label(times: pd.Index) -> str:
-    return "date" if isinstance(times, pd.DatetimeIndex) else "period"
 
 
 def _axis_label(fit: Fit, name: str) -> str:

@@ -1,0 +1,65 @@
+"""A forecast as the command line gives it: risk by horizon, and the hidden series as they stand."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from sbi_abm.forecasting import risk
+from sbi_abm.results import tables
+from sbi_abm.results.findings import SEPARATOR
+from sbi_abm.results.fit import Fit
+
+KEPT_FROM_THE_FIT = ("model", "method", "estimate", "verdict", "findings", "returns", "seed")
+
+
+@dataclass(frozen=True, eq=False)
+class Outlook:
+    """A fit, the paths of its `forecast`, and the horizons to tell of."""
+
+    fit: Fit
+    paths: np.ndarray
+    horizons: list[int]
+
+    EXPLANATION = (
+        "Returns are summed over the horizon, in percent, so a loss is negative. volatility: the standard deviation. "
+        "var_1, var_5: value at risk, the 1% and 5% quantiles. es_1, es_5: expected shortfall, the mean below each. "
+        "high_95: the 95% quantile."
+    )
+
+    @cached_property
+    def risk(self) -> pd.DataFrame:
+        return risk.by_horizon(self.paths, self.fit.task.kinds, self.horizons).reset_index()
+
+    @property
+    def shown(self) -> pd.DataFrame:
+        """For a reader, who needs no column for a single series' name."""
+        return self.risk if len(self.fit.task.series) > 1 else self.risk.drop(columns="series")
+
+    @cached_property
+    def hidden_now(self) -> pd.DataFrame:
+        """By hidden series, at the data's last row. Only those that need no further training."""
+        names = self.fit.forecaster.hidden_at_hand()
+        last = self.fit.hidden(names).iloc[-1].to_numpy() if names else np.empty(0)
+        return pd.DataFrame(last.reshape(-1, 3), pd.Index(names, name="series"), ["estimate", "low", "high"])
+
+    @property
+    def start(self) -> str:
+        """The data's last row."""
+        index = self.fit.forecaster.frame.index
+        return tables.cell(index[-1]) if isinstance(index, pd.DatetimeIndex) else f"row {len(index):,}"
+
+    def to_dict(self) -> dict:
+        record = {name: value for name, value in self.fit.to_dict().items() if name in KEPT_FROM_THE_FIT}
+        return record | {
+            "after": self.start,
+            "paths": len(self.paths),
+            "forecast": self.risk.to_dict("records"),
+            "hidden": self.hidden_now.to_dict("index"),
+        }
+
+    def to_csv(self) -> str:
+        """With the verdict and the findings on every row."""
+        verdict, findings = self.fit.verdict.status, SEPARATOR.join(self.fit.findings())
+        return tables.to_csv(self.risk.assign(after=self.start, verdict=verdict, findings=findings))
