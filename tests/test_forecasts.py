@@ -264,7 +264,7 @@ def test_figures_and_pages_show_the_forecast_and_the_hidden_series(fit, macro, t
 def test_a_shipped_network_serves_only_the_fits_that_it_was_trained_for(tmp_path, monkeypatch):
     task = sa.Task("franke_westerhoff", length=300)
     theta = task.prior.from_unit(np.random.default_rng(0).uniform(0.3, 0.7, (40, 7)))
-    header, arrays = learn_next_step(task, theta, steps=5000, epochs=1, measured=True).to_record()
+    header, arrays = learn_next_step(task, theta, steps=5000, epochs=1).to_record()
     record = {"task": task.to_record(), "next_step": header}, sealed.under("next_step", arrays)
     sealed.save("checkpoint", tmp_path / "file", record)
     monkeypatch.setattr(shipped, "shipped_checkpoints", lambda: {"franke_westerhoff": tmp_path / "file"})

@@ -43,12 +43,10 @@ def hidden_names(task: Task) -> tuple[str, ...]:
     return tuple(name for name in task.model.outputs if name not in task.series)
 
 
-def simulate(
-    runner: Runner, theta: np.ndarray, keys: np.ndarray, length: int, hidden: tuple[str, ...], measured: bool = False
-) -> Simulated:
-    """A path for each row of `theta`."""
+def simulate(runner: Runner, theta: np.ndarray, keys: np.ndarray, length: int, hidden: tuple[str, ...]) -> Simulated:
+    """A path for each row of `theta`. They have no blemishes, which were found to blur forecasts of real returns."""
     task = runner.task
-    paths = runner.paths(runner.complete(theta), keys, length, (*task.series, *hidden), measured=measured)
+    paths = runner.paths(runner.complete(theta), keys, length, (*task.series, *hidden))
     finite = np.isfinite(paths).all(axis=(1, 2))
     return Simulated(finite, theta[finite], paths[finite], task.input_values(length).T)
 
@@ -60,7 +58,6 @@ def learn_next_step(
     steps: int | None = None,
     device: str = "cpu",
     epochs: int | None = None,
-    measured: bool = False,
 ) -> NextStep:
     """Trains a network for the density of the next step, and of the hidden series, given theta and the past.
 
@@ -71,8 +68,6 @@ def learn_next_step(
         steps: The simulated steps to learn from. They take about 200 bytes each.
         device: Where to train.
         epochs: Passes over them; by default three.
-        measured: Whether the returns get the task's blemishes. A drift would part them from any hidden series that
-            follows their sum, so this is not for every model.
     """
     runner = source if isinstance(source, Runner) else Runner(source)
     task = runner.task
@@ -86,16 +81,13 @@ def learn_next_step(
 
     next_step = None
     examples = []
-    for piece in _pieces(runner, theta[rng.integers(len(theta), size=count)], length, seed, measured):
+    for piece in _pieces(runner, theta[rng.integers(len(theta), size=count)], length, seed):
         if not len(piece.paths):
             continue
         next_step = next_step or _untrained(task, piece, seed)
         chosen = spaced_steps(np.full(len(piece.paths), length), a_path, rng)
         rows = next_step.past(piece.paths, piece.inputs, chosen)
         kept = ~exploded(rows)
-        if measured:  # a day with no move is not learnt, or a spike at zero would flatter the log density
-            returns = piece.paths[:, np.flatnonzero([kind == "returns" for kind in task.kinds.values()])]
-            rows[..., -1] *= np.take_along_axis(returns, chosen[:, None], axis=2).all(axis=1)
         examples.append(Groups.of(next_step.encode(task.prior.to_normal(piece.theta[kept])), rows[kept]))
     if next_step is None or sum(len(one.rows) for one in examples) * GROUP < FEWEST_PATHS * a_path:
         raise InputError(
@@ -113,7 +105,7 @@ def _untrained(task: Task, first: Simulated, seed: int) -> NextStep:
     return NextStep.untrained(task.prior, past, seeding.integer(seed, "next step"), COMPONENTS, hidden_names(task))
 
 
-def _pieces(runner: Runner, theta: np.ndarray, length: int, seed: int, measured: bool) -> Iterator[Simulated]:
+def _pieces(runner: Runner, theta: np.ndarray, length: int, seed: int) -> Iterator[Simulated]:
     task = runner.task
     keys = seeding.keys(seed, "next step paths", len(theta))
     rng = seeding.generator(seed, "next step inputs")
@@ -125,7 +117,7 @@ def _pieces(runner: Runner, theta: np.ndarray, length: int, seed: int, measured:
                 periods = _rearranged(len(values), length, rng, keep_first=number % 2 == 0)
                 inputs = pd.DataFrame(values[periods], columns=task.model.inputs)
                 runner = Runner(task.replace(inputs=inputs), threads=runner.threads, client=runner.client)
-            yield simulate(runner, theta[rows], keys[rows], length, hidden_names(task), measured)
+            yield simulate(runner, theta[rows], keys[rows], length, hidden_names(task))
             bar.update(len(rows))
 
 

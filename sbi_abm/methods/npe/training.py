@@ -87,7 +87,7 @@ def train(
 
     posterior = Posterior(task, density, survey.reach, fingerprint=bank.fingerprint)
     if forecast_steps is not None:
-        next_step = learn_next_step(task, theta, seed, forecast_steps, device, measured=task.model.is_built_in)
+        next_step = learn_next_step(task, theta, seed, forecast_steps, device)
         posterior = replace(posterior, next_step=next_step)
     checks = _check(posterior, theta[:held_out], moments[:held_out], lengths[:held_out])
     training: dict = {
