@@ -19,6 +19,12 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/dev-installed
+	$(BIN)/mkdocs build
+
+outputs: .venv/dev-installed
+	$(BIN)/python docs/refresh.py
+
 checkpoints: .venv/installed
 	for recipe in training/*.toml; do \
 	  $(BIN)/sbi-abm train $$recipe -o checkpoints/$$(basename $$recipe .toml).safetensors --force || exit; done
@@ -43,4 +49,4 @@ benchmarks: .venv/dev-installed
 	.venv-lowest/bin/pip install --quiet -c constraints.txt -c .venv-lowest/pins.txt -e ".[dev]"
 	touch $@
 
-.PHONY: demo test lowest notebooks lint checkpoints benchmarks
+.PHONY: demo test lowest notebooks lint docs outputs checkpoints benchmarks
