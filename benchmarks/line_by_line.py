@@ -15,7 +15,7 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarr
     rate_f = 5.0 ** -((np.arange(n_f) + 0.5) / n_f)
     rate_z = 1 / (30 * (memory / 30) ** ((np.arange(n_z) + 0.5) / n_z))
     trend, estimate, attention = np.zeros(n_m), np.zeros(n_f), np.full(n_z, rng.standard_normal())
-    v = p = r = trade = 0.0
+    v = p = r = trade = fright = 0.0
     stake, returns = s, np.empty(500 + length)
     for day in range(len(returns)):
         v += s * rng.standard_normal()
@@ -34,12 +34,13 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator) -> np.ndarr
         f = min(max(z + chase / stake, -4), 4)
         u = np.cos(fear) * (f**2 - 1) / np.sqrt(2) - np.sin(fear) * f
         for i in range(n_z):
-            if attention[i] + herding * u > 10 * w[i] - 5:
+            if attention[i] + herding * u + fright > 10 * w[i] - 5:
                 excited += 1
         for i in range(n_z):
             attention[i] = (1 - rate_z[i]) * attention[i] + np.sqrt(rate_z[i] * (2 - rate_z[i])) * (
                 u + rng.uniform(-1, 1)
             )
+        fright += (-np.sin(fear) * f - fright) / 8
         stake = s * np.exp(8 * interaction * (excited / n_z - 0.5))
         r = stake * z - unwinding * trade + chase + revert
         trade = stake * z

@@ -122,12 +122,12 @@ def seasons(returns, rng):
     return returns * np.exp(0.5 * np.sin(2 * np.pi * np.arange(len(returns)) / 100) - 0.12)
 
 
-def wrong_models(posterior: sa.Posterior, n: int = 200) -> dict:
+def wrong_models(posterior: sa.Posterior, n: int = 200, distortions=(bounce, smoothing, weekdays, limits, seasons)) -> dict:
     """How often the ranges of partial fits hold the parameters of the model that was then distorted."""
     truth, paths = from_the_prior(posterior, n)
     rng = np.random.default_rng(0)
     figures = {}
-    for distort in (bounce, smoothing, weekdays, limits, seasons):
+    for distort in distortions:
         table = posterior.fit_many([distort(path, rng) for path in paths], threads=1)
         low, high = (table[[name + end for name in posterior.task.prior]].to_numpy() for end in ("_low", "_high"))
         partial = (table["verdict"] == "partial").to_numpy()

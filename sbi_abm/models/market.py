@@ -17,6 +17,7 @@ AGENTS = 1000
 FUNDAMENTALISTS = AGENTS // 4
 RETURNS, VOLUME, EXCITEMENT, MISPRICING = range(4)
 
+FRIGHT_RATE = 1 / 8  # the fright of a fall fades within days, where attention lasts for months
 HEADLINE_DAYS = 0.02  # the share of days that have one
 BAD_HEADLINES = 0.55  # the share of those that are falls
 HEADLINE_SPREAD = 0.7  # the sd of the log of their size
@@ -120,7 +121,7 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator, with_hidden
     r, value_less_price, stake = f32(0), f32(0), f32(sigma)
     weight_of_size = f32(np.cos(fear))
     weight_of_falls = f32(np.sin(fear))
-    last_stake = last_whim = f32(0)
+    fright = last_stake = last_whim = f32(0)
 
     for day in range(length):
         news = f32(sigma * rng.standard_normal())  # 1
@@ -138,11 +139,16 @@ def market(theta: np.ndarray, length: int, rng: np.random.Generator, with_hidden
         z = f32(np.sqrt(3 / noise_traders)) * whims  # 6
         flow = z + momentum / stake
         surprise = (min(flow**2, f32(16)) - f32(1)) * f32(0.5**0.5)  # 7
+        crowd = f32(herding) * surprise
         if fear != 0:  # here and below, a behaviour that is off must not even change the rounding
-            surprise = weight_of_size * surprise - weight_of_falls * min(max(flow, f32(-4)), f32(4))
+            fall = -weight_of_falls * min(max(flow, f32(-4)), f32(4))
+            surprise = weight_of_size * surprise + fall
+            crowd = f32(herding) * surprise + fright
+            fright += f32(FRIGHT_RATE) * (fall - fright)
 
         # One hash gives a noise trader today's attention shock and tomorrow's whim, so 6, 8 and 9 share a pass.
-        key, crowd, excited, whims = random_key(rng), f32(herding) * surprise, f32(0), f32(0)
+        key = random_key(rng)
+        excited = whims = f32(0)
         for i in range(len(attention)):
             shock, whim = uniform_pair(key, i)
             excited += f32(1) if attention[i] + crowd > attention_threshold[i] else f32(0)  # 8

@@ -15,6 +15,7 @@ Rows run along the last axis, where elementwise work vectorises.
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
@@ -31,6 +32,11 @@ LARGEST_RESIDUAL = 10.0
 STRAIGHT = 3.0  # features arrive through asinh, which bends them beyond one spread; this unbends that many
 ROOT_HALF = math.sqrt(0.5)
 ALMOST_ONE = 1 - 1e-7
+
+
+def as_features(values: np.ndarray) -> np.ndarray:
+    """The features that the mixture reads as exactly these values, of about unit size."""
+    return np.arcsinh(STRAIGHT * np.sinh(values / STRAIGHT))
 
 
 class AutoregressiveMixture(nn.Module):

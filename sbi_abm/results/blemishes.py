@@ -14,7 +14,6 @@ import pandas as pd
 
 from sbi_abm.diagnostics.bands import Bands
 from sbi_abm.moments.pipeline import Moments
-from sbi_abm.moments.signs import SMALL
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.tables import cell
 from sbi_abm.simulation.observed import Data
@@ -25,6 +24,8 @@ KIND = "blemish"
 LEAST_ZEROS = 0.01
 LEAST_DRIFT = 0.1
 LEAST_WILD = 7.5
+CATCHING_UP = 1.18  # a move after a stale day is about 1.4 times the usual
+FEW_SMALL = 0.08  # unrounded returns have a tenth of very small moves, or more
 CLEAR_DRIFT = 3.0  # standard deviations
 TAIL = 1.9  # from the median of a maximum to its 84% point is one such step, and so many more reach its 99% point
 REMEDY = "This fit does not allow for that. NPE with the default moments does."
@@ -120,9 +121,11 @@ def _days_with_no_move(signs: _Signs, allowed: bool) -> list[tuple[str, str]]:
     share = signs["zeros"]
     if not share - (0 if allowed else signs.quantiles("zeros")[-1]) > LEAST_ZEROS:
         return []
-    # Where prices are not rounded, about two thirds of SMALL of all moves lie below it.
-    causes = ["stale prices"] * (signs["after_zero"] > 1.15 and signs["after_zero"] > signs.quantiles("after_zero")[1])
-    causes += ["rounding to a tick"] * (signs["small"] < 0.5 * SMALL)
+    causes = []
+    if signs["after_zero"] > CATCHING_UP:
+        causes.append("stale prices")
+    if signs["small"] < FEW_SMALL:
+        causes.append("rounding to a tick")
     cause = " and ".join(causes) or "filled holidays"
     return [(cause, f"no move on {share:.1%} of days, most like {cause}")]
 

@@ -1,13 +1,4 @@
-"""Blemishes: what happens to returns between the market and the user's file. They belong to no model.
-
-| blemish | in training |
-|---|---|
-| a drift | 0.02 to 0.5 standard deviations a day, either way |
-| a wild day or two | of 6 to 40 standard deviations, or of 8% to 35% |
-| filled holidays | 0.05% to 8% of days show no move |
-| rounding to a tick | of 0.03% to 3% of the first price |
-| stale prices | on 0.5% to 40% of days the last price is repeated, and the next day catches up |
-"""
+"""Blemishes: what happens to returns between the market and the user's file. They belong to no model."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -13,10 +13,12 @@ from scipy.special import logsumexp
 from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.training import training_rows
 from sbi_abm.networks.density import Density, train_density
+from sbi_abm.networks.mixture import as_features
 from sbi_abm.simulation.bank import Bank
 
 MOST_MOMENTS = 12  # with more, a density of the moments is the harder one to learn, and slow to sample
 CONTEST_ROWS = 300
+STRAIGHT = 10.0  # spreads
 CLEAR_LEAD = 2.0  # standard errors
 
 LogScore = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of rows of theta and of moments, up to a constant in theta
@@ -33,13 +35,13 @@ class Likelihood:
     def train(cls, posterior: Posterior, bank: Bank, seed: int, members: int | None) -> "Likelihood":
         """On the posterior's own bank, with the same rows held out."""
         theta, moments, _, held_out = training_rows(bank)
-        targets = posterior.reach.scaling(moments).astype(np.float32)
+        targets = _targets(posterior, moments)
         density, _ = train_density(targets, _features(posterior, theta), held_out, seed, members=members, masking=False)
         return cls(posterior, density)
 
     def __call__(self, theta: np.ndarray, moments: np.ndarray) -> np.ndarray:
         """Row by row; one row of moments serves every row of theta."""
-        targets = self.posterior.reach.scaling(moments)
+        targets = _targets(self.posterior, moments)
         return self.density.log_prob(targets, _features(self.posterior, theta), np.zeros(theta.shape, bool))
 
     def beats_the_posterior(self, bank: Bank) -> bool:
@@ -61,7 +63,12 @@ def contrast(log_score: LogScore, theta: np.ndarray, moments: np.ndarray) -> np.
     return np.diag(scores) - logsumexp(scores, axis=1)
 
 
+def _targets(posterior: Posterior, moments: np.ndarray) -> np.ndarray:
+    """Straight over the bulk of the rows, so that a likelihood that is normal stays so."""
+    return (STRAIGHT * np.arcsinh(np.sinh(posterior.reach.scaling(moments)) / STRAIGHT)).astype(np.float32)
+
+
 def _features(posterior: Posterior, theta: np.ndarray) -> np.ndarray:
     """Quantiles of the prior with mean zero and variance one, and the column that a density keeps for the length."""
     standard = (posterior.task.prior.to_unit(theta) - 0.5) * np.sqrt(12)
-    return np.column_stack([standard, np.zeros(len(theta))]).astype(np.float32)
+    return np.column_stack([as_features(standard), np.zeros(len(theta))]).astype(np.float32)

@@ -31,7 +31,7 @@ BUDGET = 24_000
 SMALLEST_BUDGET = 300
 FEWEST_IN_A_ROUND = 200
 REGION_DRAWS = 10_000
-MOVES = 8  # of each particle at each temperature, where a likelihood is sampled
+MOVES = 8  # of each particle at each temperature, where a likelihood is sampled; more for many parameters
 
 
 def fit_sequential(
@@ -134,7 +134,8 @@ def _draws_by_likelihood(problem: Problem, likelihood: Likelihood, region: Regio
     box = likelihood.posterior.task.prior
     observed = data.moments.to_numpy()[None, problem.used]
     rng = problem.rng("likelihood draws")
-    scores = temper(lambda scores: likelihood(box.from_normal(scores), observed), len(box), DRAWS, MOVES, rng)
+    moves = max(MOVES, 2 * len(box))
+    scores = temper(lambda scores: likelihood(box.from_normal(scores), observed), len(box), DRAWS, moves, rng)
     theta = box.from_normal(scores)
     inside = region.holds(problem.prior.to_normal(theta))
     if inside.mean() < 0.5:  # the two networks disagree
