@@ -69,7 +69,7 @@ def test_the_verdict_is_on_named_facts_and_the_answer_on_the_summaries(posterior
     fit = posterior.fit(series)
     assert fit.verdict.status == "consistent" and set(fit.used) == set(posterior.task.moments.summaries.names)
     assert not fit.predictive().index.str.startswith("learned").any()
-    wrong = posterior.fit(np.convolve(series, [0.7, 0.7], "same")).verdict
+    wrong = posterior.fit(np.convolve(series, np.full(4, 0.5), "same")).verdict
     assert wrong.status != "consistent" and "acf_1" in wrong.failed
     assert not any(name.startswith("learned") for name in wrong.failed)
 

@@ -23,6 +23,7 @@ FEWEST_ROWS = 1000  # below this no rank can reach LEVEL
 RANGE_ROWS, RANK_ROWS = 12_000, 3000  # the simulations nearest in length that each step looks at
 ROUNDING = 0.04  # how far data that were rounded may be from an identity
 CONTRADICTION = 4.0  # standard deviations
+STORED_STEP = 2.0**-11  # of held-out features, which then take two bytes each
 LENGTH_STEPS = 24
 UNIT_SLIPS = {
     100.0: "The values look 100 times too small: decimal returns, where percent returns are expected. "
@@ -67,10 +68,13 @@ class Reach:
         fitted[:, np.flatnonzero(~moments.is_fact)] = 0  # they are never judged, and must not shape the components
         components = int(np.clip(len(fitted) // (4 * (facts + varies) ** 2 + 100), 1, 32 if varies else 16))
         mixture = Mixture.fit(fitted, components)
-        return cls(moments, scaling, grid, limits, mixture, rows[:held].astype(np.float32), informative)
+        held_out = np.rint(rows[:held] / STORED_STEP) * STORED_STEP
+        return cls(moments, scaling, grid, limits, mixture, held_out.astype(np.float32), informative)
 
     def to_arrays(self) -> Arrays:
-        own = {"grid": self.grid, "limits": self.limits, "held_out": self.held_out, "informative": self.informative}
+        own = {"grid": self.grid, "limits": self.limits, "informative": self.informative}
+        steps = self.held_out / STORED_STEP
+        own["held_out"] = steps.astype(np.int16) if abs(steps).max(initial=0) < 2**15 else self.held_out
         return own | under("scaling", vars(self.scaling)) | under("mixture", vars(self.mixture) if self.mixture else {})
 
     @classmethod
@@ -78,7 +82,9 @@ class Reach:
         mixture = Mixture(**parts) if (parts := within("mixture", arrays)) else None
         scaling = Scaling(**within("scaling", arrays))
         informative = arrays.get("informative", moments.mask())  # format 1 refused a bank with any other
-        return cls(moments, scaling, arrays["grid"], arrays["limits"], mixture, arrays["held_out"], informative)
+        held_out = arrays["held_out"]
+        held_out = held_out * np.float32(STORED_STEP) if held_out.dtype == np.int16 else held_out
+        return cls(moments, scaling, arrays["grid"], arrays["limits"], mixture, held_out, informative)
 
     def examples(self, n: int) -> tuple[np.ndarray, np.ndarray]:
         """The moments and lengths of up to `n` held-out simulations; a bank too small for a verdict has none."""

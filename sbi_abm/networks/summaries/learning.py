@@ -22,7 +22,7 @@ from sbi_abm.networks.next_step.learnt import Groups, NextStep, exploded, spaced
 from sbi_abm.networks.next_step.past import Past
 from sbi_abm.networks.summaries.choice import choose, pick_statistics
 from sbi_abm.networks.summaries.compression import Rows, train_compressor
-from sbi_abm.networks.summaries.measure import Summaries, features_of, in_logs
+from sbi_abm.networks.summaries.measure import Summaries, features_of, in_logs, is_finite
 from sbi_abm.networks.summaries.scoring import posterior_modes
 
 FEWEST_ROWS = 100
@@ -49,9 +49,7 @@ class Piece:
     lengths: np.ndarray
 
     def finite(self) -> "Piece":
-        beyond = np.arange(self.paths.shape[2]) >= self.lengths[:, None, None]
-        kept = (beyond | (abs(self.paths) < np.finfo(np.float32).max)).all(axis=(1, 2))
-        return self.take(np.flatnonzero(kept))
+        return self.take(is_finite(self.paths, self.lengths))
 
     def take(self, rows: np.ndarray | slice) -> "Piece":
         return Piece(self.theta[rows], self.scores[rows], self.paths[rows], self.lengths[rows])

@@ -21,6 +21,12 @@ from sbi_abm.networks.summaries.scoring import posterior_modes
 LARGEST_FEATURE = 10.0
 
 
+def is_finite(paths: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """For each of the paths (n, rows, longest), up to its length and in single precision."""
+    beyond = np.arange(paths.shape[2]) >= lengths[:, None, None]
+    return np.all(beyond | (abs(paths) < np.finfo(np.float32).max), axis=(1, 2)).astype(bool)
+
+
 def in_logs(paths: np.ndarray, logged: np.ndarray) -> np.ndarray:
     """Paths (n, rows, length) with the `logged` series in logs, and zero in place of whatever is not finite."""
     paths = paths.astype(float)
@@ -73,18 +79,23 @@ class Summaries:
 
     def __call__(self, paths: np.ndarray, lengths: np.ndarray, keys: np.ndarray) -> np.ndarray:
         """As a `Measure`. A key is the place of a summary."""
-        paths = in_logs(paths, self.logged)
+        values = np.full((len(paths), len(self.names)), np.nan)
+        if (finite := is_finite(paths, lengths)).any():
+            values[finite] = self._of_finite(in_logs(paths[finite], self.logged), lengths[finite])
+        return values[:, keys[:, 0]]
+
+    def _of_finite(self, paths: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         statistics = np.column_stack([self.statistics.compute(paths, lengths), lengths])
         features = features_of(self.scaling, statistics)
         if self.choice.picked:
-            return np.sinh(features[:, self.choice.picked][:, keys[:, 0]])  # straight again
+            return np.sinh(features[:, self.choice.picked])  # straight again
         compressed = self.compressor.compress(features)
         parts = [compressed]
         if self.next_step is not None:
             series, inputs = np.split(paths, [len(self.logged)], axis=1)
             start = compressed[:, : len(self.next_step.prior)]
             parts.append(posterior_modes(self.next_step, series, lengths, inputs[0], start, self.choice.rounds)[-1])
-        return np.hstack(parts)[:, keys[:, 0]]
+        return np.hstack(parts)
 
     def has_seen(self, theta: np.ndarray) -> np.ndarray:
         """For each row of theta, whether it is that of a path on which these summaries are too good."""
