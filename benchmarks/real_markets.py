@@ -7,6 +7,7 @@ The blemishes are written again here, plainly, so that the product's own are not
 
 import os
 import sys
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -126,19 +127,26 @@ def wrong_models(posterior: sa.Posterior, n: int = 200, distortions=(bounce, smo
     """How often the ranges of partial fits hold the parameters of the model that was then distorted."""
     truth, paths = from_the_prior(posterior, n)
     rng = np.random.default_rng(0)
+    unwidened = replace(posterior, density=replace(posterior.density, blurring=False))
     figures = {}
     for distort in distortions:
-        table = posterior.fit_many([distort(path, rng) for path in paths], threads=1)
-        low, high = (table[[name + end for name in posterior.task.prior]].to_numpy() for end in ("_low", "_high"))
-        partial = (table["verdict"] == "partial").to_numpy()
-        covered = ((low <= truth) & (truth <= high))[partial].mean(axis=0)
-        widths = (posterior.task.prior.to_unit(high) - posterior.task.prior.to_unit(low))[partial]
-        figures[distort.__name__] = {
-            "verdicts": table["verdict"].value_counts().to_dict(),
-            "coverage_of_partial": {"lowest": covered.min(), "mean": covered.mean()},
-            "width_of_partial": widths.mean(),
-        }
+        distorted = [distort(path, rng) for path in paths]
+        figures[distort.__name__] = partial_fits(posterior, truth, distorted)
+        figures[distort.__name__]["unwidened"] = partial_fits(unwidened, truth, distorted)
     return figures
+
+
+def partial_fits(posterior: sa.Posterior, truth: np.ndarray, paths: list) -> dict:
+    prior = posterior.task.prior
+    table = posterior.fit_many(paths, threads=1)
+    low, high = (table[[name + end for name in prior]].to_numpy() for end in ("_low", "_high"))
+    partial = (table["verdict"] == "partial").to_numpy()
+    covered = ((low <= truth) & (truth <= high))[partial].mean(axis=0)
+    return {
+        "verdicts": table["verdict"].value_counts().to_dict(),
+        "coverage_of_partial": {"lowest": covered.min(), "mean": covered.mean()},
+        "width_of_partial": (prior.to_unit(high) - prior.to_unit(low))[partial].mean(),
+    }
 
 
 def weekly(posterior: sa.Posterior, n: int = 1000) -> dict:

@@ -29,9 +29,10 @@ ROWS_AT_ONCE = 1024  # likewise for log densities, which pass through the embedd
 WHOLE_ROWS = 0.5  # the share of training rows that keep every moment
 BLURRED_ROWS = 0.12  # among the others
 BLURRED = -0.5  # in the mask, where one stands for a hidden moment
-SMALL_ERROR = 0.05  # of every blurred moment, in spreads of the prior
+SMALL_ERROR = 0.08  # of every blurred moment, in spreads of the prior
 LARGE_ERROR = 0.25  # the scale of a Cauchy error
-LARGE_ERRORS = 0.3  # the share of blurred moments that get one
+LARGE_ERRORS = 0.35  # the share of blurred moments that get one
+SHARED_ERROR = 0.3  # of all together, as a share of the gap between two simulations: a wrong model moves many at once
 TRAINERS = ("fast", "sbi")
 
 
@@ -154,5 +155,7 @@ def _hide_at_random(masking: bool, features: Tensor) -> Tensor:
     rows = is_blurred[:, 0].nonzero()[:, 0]
     chance, angle = torch.rand(2, len(rows), shape[1], device=features.device)
     large = (chance < LARGE_ERRORS) * torch.tan(3 * (angle - 0.5))  # nearly Cauchy, but within 14 of zero
-    errors = SMALL_ERROR * torch.randn_like(large) + LARGE_ERROR * large
+    others = features[rows, :-1]
+    shared = torch.randn_like(chance[:, :1]) * (others.roll(1, 0) - others.roll(2, 0))
+    errors = SMALL_ERROR * torch.randn_like(large) + LARGE_ERROR * large + SHARED_ERROR * shared
     return _masked(features.index_add(0, rows, torch.nn.functional.pad(errors, (0, 1))), hidden, is_blurred)

@@ -20,13 +20,15 @@ from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.task import Task
 
 KIND = "blemish"
+STRENGTHS = ("blemish_drift", "blemish_largest", "blemish_zeros")  # the signs that say how bad each is
 # Anything less moves an estimate by a small part of its error. Sizes are in mean absolute returns.
 LEAST_ZEROS = 0.01
 LEAST_DRIFT = 0.1
 LEAST_WILD = 7.5
 CATCHING_UP = 1.18  # a move after a stale day is about 1.4 times the usual
 FEW_SMALL = 0.08  # unrounded returns have a tenth of very small moves, or more
-CLEAR_DRIFT = 3.0  # standard deviations
+CLEAR_MISS = 3.0  # standard deviations
+ALONE = 1.5  # times the next largest move
 TAIL = 1.9  # from the median of a maximum to its 84% point is one such step, and so many more reach its 99% point
 REMEDY = "This fit does not allow for that. NPE with the default moments does."
 
@@ -40,7 +42,7 @@ def zero_shares(task: Task, used: Iterable[str], moments: Mapping[str, float]) -
     """For each series of returns, the share of days with no move that the fresh paths of such a fit should have."""
     if not allows(task, used):
         return ()
-    return tuple(float(moments[_name(task.moments, "zeros", series)]) for series in task.moments.layout.returns)
+    return tuple(float(moments[_name(task.moments, "blemish_zeros", series)]) for series in task.moments.layout.returns)
 
 
 class Dated(NamedTuple):
@@ -89,8 +91,8 @@ def examine(facts: Moments, observed: np.ndarray, bands: Bands | None, data: Dat
     return Examined(findings, np.where(facts.is_fact, facts.compute(path[None])[0], observed))
 
 
-def _name(facts: Moments, sign: str, series: str) -> str:
-    return f"blemish_{sign}" if facts.layout.is_single else f"blemish_{sign}[{series}]"
+def _name(facts: Moments, moment: str, series: str) -> str:
+    return moment if facts.layout.is_single else f"{moment}[{series}]"
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,13 +105,17 @@ class _Signs:
     bands: Bands
 
     def place(self, sign: str) -> int:
-        return self.facts.names.index(_name(self.facts, sign, self.series))
+        return self.facts.names.index(_name(self.facts, f"blemish_{sign}", self.series))
 
     def __getitem__(self, sign: str) -> float:
         return float(self.observed[self.place(sign)])
 
     def quantiles(self, sign: str) -> np.ndarray:
         return self.bands.quantiles[:, self.place(sign)]
+
+    def miss(self, moment: str) -> float:
+        """Of any of the series' moments, in standard deviations."""
+        return float(self.bands.misses(self.observed)[self.facts.names.index(_name(self.facts, moment, self.series))])
 
     def is_wild(self, sign: str) -> bool:
         """Whether a maximum lies beyond the model's 99% point, with a tail that falls as a power."""
@@ -132,7 +138,9 @@ def _days_with_no_move(signs: _Signs, allowed: bool) -> list[tuple[str, str]]:
 
 def _wild_days(signs: _Signs, returns: np.ndarray, index: pd.Index) -> list[tuple[str, str]]:
     """It takes them out of `returns`."""
-    if not (signs["largest"] > LEAST_WILD and (signs.is_wild("largest") or signs.is_wild("leap"))):
+    stands_alone = signs["largest"] > ALONE * signs["second"]
+    spoils_the_shape = stands_alone and max(abs(signs.miss("skewness")), signs.miss("kurtosis")) > CLEAR_MISS
+    if not (signs["largest"] > LEAST_WILD and (spoils_the_shape or signs.is_wild("largest") or signs.is_wild("leap"))):
         return []
     count = 1 + (signs["second"] > LEAST_WILD and signs.is_wild("second"))
     days = np.sort(np.argsort(-abs(returns))[:count])
@@ -146,7 +154,7 @@ def _wild_days(signs: _Signs, returns: np.ndarray, index: pd.Index) -> list[tupl
 def _drift(signs: _Signs, returns: np.ndarray) -> list[tuple[str, str]]:
     """It takes that out of `returns`."""
     excess = signs["drift"] - signs.quantiles("drift")[2]
-    if not (abs(excess) > LEAST_DRIFT and abs(signs.bands.misses(signs.observed)[signs.place("drift")]) > CLEAR_DRIFT):
+    if not (abs(excess) > LEAST_DRIFT and abs(signs.miss("blemish_drift")) > CLEAR_MISS):
         return []
     drift = excess * abs(returns).mean()
     moved = returns != 0

@@ -142,7 +142,8 @@ class Concluder:
         if self.reach is None:
             return []
         moments = self.task.moments
-        beyond = self.reach.is_beyond(observed[: len(moments)], self.task.lengths[0]) & moments.is_sign
+        beyond = self.reach.is_beyond(observed[: len(moments)], self.task.lengths[0])
+        beyond &= [name.startswith(blemishes.STRENGTHS) for name in moments.names]
         if not beyond.any():
             return []
         listed = "; ".join(f"{moments.meaning(moments.names[i])}: {cell(observed[i])}" for i in np.flatnonzero(beyond))
