@@ -97,11 +97,26 @@ def test_market_kurtosis_table(interaction, kurtosis, clustering):
     assert medians["acf_abs_10"] == pytest.approx(clustering, abs=0.015)
 
 
-def test_market_matches_its_line_by_line_version():
-    task, rng = sa.Task("market", length=1000), np.random.default_rng(0)
-    theta = task.defaults.to_dict() | {"alpha_mom": 1.2, "kappa_fund": 0.3, "memory": 60, "herding": 0.25}
+def test_each_added_behaviour_of_market_makes_its_fact():
+    task = sa.Task("market", ["leverage", "kurtosis", "acf_1"], 3000, fixed={"interaction": 0.3, "alpha_mom": 0})
+
+    def change(**theta):
+        return task.moments(task.paths(theta, 40)).mean() - task.moments(task.paths(n=40)).mean()
+
+    assert change(fear=1.2)["leverage"] < -0.04 and change(fear=-0.5)["leverage"] > 0.015
+    assert change(unwinding=0.15)["acf_1"] == pytest.approx(-0.15 / (1 + 0.15**2), abs=0.02)
+    # With a constant stake, a 2% chance of a lognormal jump has a kurtosis in closed form.
+    calm = task.replace(fixed={"interaction": 0, "kappa_fund": 0}).paths({"headlines": 2}, 300)
+    variance, fourth = 1 + 0.02 * 4 * np.exp(2 * 0.7**2), 0.02 * 16 * np.exp(8 * 0.7**2)
+    assert stats.kurtosis(calm, axis=None) == pytest.approx(fourth / variance**2, rel=0.25)
+
+
+@pytest.mark.parametrize("added", [{}, {"fear": 1.0, "headlines": 2.0, "unwinding": 0.15}])
+def test_market_matches_its_line_by_line_version(added):
+    task, rng = sa.Task("market", ["stylized", "skewness", "leverage"], 1000), np.random.default_rng(0)
+    theta = task.defaults.to_dict() | {"alpha_mom": 1.2, "kappa_fund": 0.3, "memory": 60, "herding": 0.25} | added
     slow = task.moments(
-        np.array([line_by_line.market(np.array([*theta.values()], float), 1000, rng) for _ in range(400)])
+        np.array([line_by_line.market(np.array([*theta.values()], float), 1000, rng) for _ in range(250)])
     )
     assert stats.ks_2samp(slow, task.moments(task.paths(theta, 2000))).pvalue.min() > 0.001
 

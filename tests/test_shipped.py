@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import sbi_abm as sa
+from benchmarks import real_markets
 from sbi_abm.simulation.shipped import shipped_checkpoints
 
 NAMES = ["alfarano_lux_wagner", "franke_westerhoff", "franke_westerhoff_wp", "garch", "market"]
@@ -57,11 +58,15 @@ def test_a_bid_ask_bounce_is_named(posterior, sp500):
 
 
 @pytest.mark.parametrize("name", ["sp500", "nasdaq"])
-def test_market_can_produce_real_indices_but_not_their_leverage_effect(market, name):
+def test_market_can_produce_real_indices_with_their_leverage_effect(market, name):
     fit = market.fit(sa.read_returns(name))
     facts = fit.predictive()
-    assert fit.verdict.status != "rejected" and facts["inside"][list(fit.used)].all()
-    assert facts.loc["leverage", "role"] == "not fitted" and facts.loc["leverage", "miss"] < -3
+    assert fit.verdict.status == "consistent" and facts["miss"].abs().max() < 3
+    assert facts.loc["leverage", "role"] == "fitted" and fit.interval().loc["fear", "low"] > 0.5
+
+
+def test_market_has_the_facts_of_nearly_every_real_series(market, reference_data):
+    assert real_markets.real(market)["passed"] >= 19
 
 
 def test_moments_each_in_range_but_jointly_impossible_are_caught(market):

@@ -42,6 +42,13 @@ def test_it_finds_the_exact_posterior_within_its_budget(fit):
     assert fit.details["coverage_passed"]
 
 
+def test_real_steps_that_the_model_would_not_make_are_a_misfit(fit):
+    shocks = np.random.default_rng(0).standard_normal(300) * np.resize([0.3] * 15 + [1.4] * 15, 300)
+    clustered = fit.learnt.fit(lfilter([1], [1, -0.4], shocks), budget=500)
+    assert clustered.verdict.status == "partial" and not clustered.verdict.failed
+    assert "more clustering" in " ".join(clustered.findings())
+
+
 def test_a_saved_network_fits_a_series_of_another_length(fit, tmp_path, capsys):
     fit.learnt.save(path := tmp_path / "steps.safetensors")
     state = torch.get_rng_state()

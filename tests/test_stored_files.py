@@ -52,6 +52,17 @@ def test_the_sample_of_a_stepwise_network_opens_with_its_stored_densities(name, 
     assert list(sa.load_stepwise(SAMPLES / name).task.prior) == free
 
 
+def test_files_of_the_market_of_seven_parameters_work_with_the_others_off():
+    bank, fit = sa.Bank.load(SAMPLES / "v1.market.bank"), sa.Fit.load(SAMPLES / "v1.market.fit")
+    posterior = sa.load(SAMPLES / "v1.market.safetensors")
+    for stored in (bank, fit, posterior):
+        assert stored.task.fixed == {"fear": 0, "headlines": 0, "unwinding": 0}
+        assert len(stored.task.prior) == 7 and not stored.task.blemishes
+    np.testing.assert_allclose(sa.simulate(bank.task, len(bank)).moments, bank.moments, rtol=0.02, atol=2e-3)
+    assert len(bank.extend(5)) == 25 and posterior.fit(fit.observed).draws.shape[1] == 7
+    assert fit.predictive()["miss"].abs().max() < 4
+
+
 def test_the_random_stream_is_the_one_that_stored_banks_name():
     bank = sa.Bank.load(SAMPLES / "v1.bank")
     again = sa.simulate(bank.task, len(bank), bank.seed)

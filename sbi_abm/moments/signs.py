@@ -34,25 +34,26 @@ def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
     for t in range(n):
         sizes[t] = abs(x[t]) * unit
         total += x[t] * unit
-        zeros += f32(sizes[t] == 0)
-        small += f32(sizes[t] < f32(SMALL))
+        zeros += f32(1) if sizes[t] == f32(0) else f32(0)
+        small += f32(1) if sizes[t] < f32(SMALL) else f32(0)
     moving_size = n / (n - zeros)
 
     before = sizes[:-1]
     after = sizes[1:]
     resumptions = resumed = f32(0)
     for t in range(n - 1):
-        resumed += after[t] if before[t] == 0 else f32(0)
-        resumptions += f32((before[t] == 0) & (after[t] > 0))
+        resumed += after[t] if before[t] == f32(0) else f32(0)
+        resumptions += f32(1) if (before[t] == f32(0)) & (after[t] > f32(0)) else f32(0)
 
     largest = _largest_below(sizes, f32(np.inf))
     second = _largest_below(sizes, largest)
     squares = fourths = f32(0)
     day = i32(0)
     for t in range(n):
-        square = min(sizes[t], second) ** 2 * f32(sizes[t] != second and sizes[t] != largest)
+        square = sizes[t] * sizes[t] if sizes[t] < second else f32(0)
         squares += square
         fourths += square * square
+    for t in range(n):
         day = max(day, i32(t) if sizes[t] == largest else i32(0))
     around = sizes[max(0, day - NEIGHBOURS) : day + NEIGHBOURS + 1]
 

@@ -89,6 +89,9 @@ class Runner:
             An array (n, series, length). It is float32, unless that would lose small changes on a large level.
         """
         job = self.task.paths_job(full_theta, length, series)
+        if measured and series is None:  # the very code that a bank runs, without the hidden series
+            request = self.task.request(self.task.series, job.request.sample, length)
+            job = replace(job, request=request, kept=tuple(range(len(job.kept))))
         if measured:
             job = replace(job, blemishes=self._blemishes([self.task.model.outputs[place] for place in job.kept]))
         rows = Rows(full_theta, keys, np.full(len(keys), length))
