@@ -123,7 +123,9 @@ def seasons(returns, rng):
     return returns * np.exp(0.5 * np.sin(2 * np.pi * np.arange(len(returns)) / 100) - 0.12)
 
 
-def wrong_models(posterior: sa.Posterior, n: int = 200, distortions=(bounce, smoothing, weekdays, limits, seasons)) -> dict:
+def wrong_models(
+    posterior: sa.Posterior, n: int = 200, distortions=(bounce, smoothing, weekdays, limits, seasons)
+) -> dict:
     """How often the ranges of partial fits hold the parameters of the model that was then distorted."""
     truth, paths = from_the_prior(posterior, n)
     rng = np.random.default_rng(0)

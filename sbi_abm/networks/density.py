@@ -43,8 +43,14 @@ class Density:
     masking: bool  # whether moments may be hidden
     blurring: bool = False  # whether they may be blurred
 
-    def sample(self, features: np.ndarray, hidden: np.ndarray, n: int, seed: int, blurred: bool = False) -> np.ndarray:
-        """Float32 scores (rows, n, parameters). Adding rows changes no earlier row's draws."""
+    def sample(
+        self, features: np.ndarray, hidden: np.ndarray, n: int, seed: int, blurred: bool = False, paired: bool = False
+    ) -> np.ndarray:
+        """Float32 scores (rows, n, parameters). Adding rows changes no earlier row's draws.
+
+        With `paired`, the mixture gives every row the same random numbers.
+        """
+        sharing = {"paired": True} if paired and self.architecture.estimator == "mixture" else {}
         members = len(self.networks)
         passes = members * -(-n // (members * BATCH))  # the members take turns
         together = int(np.clip(members * BATCH // n, 1, 64))
@@ -53,10 +59,14 @@ class Density:
             padded = torch.nn.functional.pad(inputs, (0, 0, 0, -len(inputs) % together))  # same shapes, same rounding
             scores = np.empty((len(padded), n, self.architecture.outputs), np.float32)
             for start in range(0, len(padded), together):
+                if paired:
+                    torch.default_generator.manual_seed(seed)
                 for turn in range(min(passes, n)):
                     place = scores[start : start + together, turn::passes]
                     network = self.networks[turn % members]
-                    place[:] = network.sample((place.shape[1],), padded[start : start + together]).swapaxes(0, 1)
+                    place[:] = network.sample((place.shape[1],), padded[start : start + together], **sharing).swapaxes(
+                        0, 1
+                    )
         return scores[: len(inputs)]
 
     def log_prob(self, scores: np.ndarray, features: np.ndarray, hidden: np.ndarray) -> np.ndarray:

@@ -97,20 +97,22 @@ class AutoregressiveMixture(nn.Module):
         log_jacobian = self.flat * (math.log(2 * BOUND**2 / math.pi) - scores.square()) / 2
         return -(over_values + log_jacobian).sum(dim=0)
 
-    def sample(self, sample_shape: Sequence[int], features: Tensor) -> Tensor:
+    def sample(self, sample_shape: Sequence[int], features: Tensor, paired: bool = False) -> Tensor:
         """Scores (*sample_shape, rows, outputs), as sbi's estimators give them. A row is read once for its draws."""
         locations, log_precisions, contexts = (part[..., None] for part in self._read(features))
         outputs = len(locations)
         shape = (len(features), math.prod(sample_shape))
+        noise = (1, shape[1]) if paired else shape
         seen = features.new_empty(2 * outputs, *shape)
         gaps = features.new_empty(outputs, *shape)  # from each rough location to its value
         for j, context in enumerate(contexts.chunk(outputs)):
             hidden = torch.tensordot(self.first_weight[j, :, : 2 * j], seen[: 2 * j], 1).add_(context) if j else context
             head = self._heads(hidden.flatten(1)[None], slice(j, j + 1))
-            mean, log_precision = _pick_component(head, shape)
+            mean, log_precision = _pick_component(head, shape, torch.rand(noise))
             location = locations[j] + torch.tensordot(self.output_slopes[j, :j], gaps[:j], 1)
             precision = log_precisions[j].exp()
-            value = _truncated_normal(location + mean / precision, precision * log_precision.exp(), self.bounds[j])
+            centre = location + mean / precision
+            value = _truncated_normal(centre, precision * log_precision.exp(), self.bounds[j], torch.rand(noise))
             seen[2 * j] = value
             seen[2 * j + 1] = ((value - location) * precision).clamp_(-LARGEST_RESIDUAL, LARGEST_RESIDUAL)
             gaps[j] = value - locations[j]
@@ -141,24 +143,24 @@ def _weights(heads: int, outputs: int, inputs: int, gain: float = 1.0) -> nn.Par
     return nn.Parameter(gain * torch.empty(heads, outputs, inputs).uniform_(-1, 1) / math.sqrt(inputs))
 
 
-def _pick_component(head: Sequence[Tensor], shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
+def _pick_component(head: Sequence[Tensor], shape: tuple[int, int], uniforms: Tensor) -> tuple[Tensor, Tensor]:
     """For each of (rows, draws), the mean and log precision of one of a head's components, chosen by its weight."""
     logits, means, log_precisions = (part.view(COMPONENTS, shape[0], -1) for part in head)
     weights = (logits - logits.amax(dim=0)).exp_()
     cumulative = torch.tensordot(weights.new_ones(COMPONENTS, COMPONENTS).tril(), weights, 1)  # quicker than cumsum
-    place = torch.rand(shape) * cumulative[-1]
+    place = uniforms * cumulative[-1]
     chosen = (place - cumulative[:-1]).sign_().relu_().sum(dim=0, keepdim=True).long()  # how many lie below it
     return means.expand(-1, *shape).gather(0, chosen)[0], log_precisions.expand(-1, *shape).gather(0, chosen)[0]
 
 
-def _truncated_normal(mean: Tensor, precision: Tensor, bound: Tensor) -> Tensor:
+def _truncated_normal(mean: Tensor, precision: Tensor, bound: Tensor, uniforms: Tensor) -> Tensor:
     """Draws between -bound and bound, by inverting the distribution function."""
     limit = bound + FARTHEST / precision
     mean = mean.clamp(-limit, limit)
     units = ROOT_HALF * precision
     low = torch.erf((-bound - mean) * units)
     high = torch.erf((bound - mean) * units)
-    draws = mean + _inverse_erf(torch.lerp(low, high, torch.rand(mean.shape))) / units
+    draws = mean + _inverse_erf(torch.lerp(low, high, uniforms)) / units
     return draws.clamp_(-bound, bound)
 
 

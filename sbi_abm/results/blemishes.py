@@ -50,6 +50,7 @@ class Dated(NamedTuple):
 
     values: np.ndarray  # (series, length)
     index: pd.Index
+    start: int = 0  # where in `index` they begin
 
     @classmethod
     def of(cls, data: Data) -> "Dated | None":
@@ -79,7 +80,7 @@ def examine(facts: Moments, observed: np.ndarray, bands: Bands | None, data: Dat
     for series in facts.layout.returns:
         signs = _Signs(facts, series, observed, bands)
         returns = path[facts.layout.series.index(series)]
-        found = [*_days_with_no_move(signs, allowed), *_wild_days(signs, returns, data.index), *_drift(signs, returns)]
+        found = [*_days_with_no_move(signs, allowed), *_wild_days(signs, returns, data), *_drift(signs, returns)]
         for brief, description in found:
             opening = "The data show" if facts.layout.is_single else f"The series {series} shows"
             if allowed:
@@ -136,7 +137,7 @@ def _days_with_no_move(signs: _Signs, allowed: bool) -> list[tuple[str, str]]:
     return [(cause, f"no move on {share:.1%} of days, most like {cause}")]
 
 
-def _wild_days(signs: _Signs, returns: np.ndarray, index: pd.Index) -> list[tuple[str, str]]:
+def _wild_days(signs: _Signs, returns: np.ndarray, data: Dated) -> list[tuple[str, str]]:
     """It takes them out of `returns`."""
     stands_alone = signs["largest"] > ALONE * signs["second"]
     spoils_the_shape = stands_alone and max(abs(signs.miss("skewness")), signs.miss("kurtosis")) > CLEAR_MISS
@@ -144,6 +145,7 @@ def _wild_days(signs: _Signs, returns: np.ndarray, index: pd.Index) -> list[tupl
         return []
     count = 1 + (signs["second"] > LEAST_WILD and signs.is_wild("second"))
     days = np.sort(np.argsort(-abs(returns))[:count])
+    index = data.index[data.start :]
     dated = isinstance(index, pd.DatetimeIndex)
     listed = " and ".join(f"{cell(index[day]) if dated else f'position {day}'} ({returns[day]:+.1f}%)" for day in days)
     returns[days] = np.median(returns)

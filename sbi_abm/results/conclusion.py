@@ -7,14 +7,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from sbi_abm.diagnostics import identifiability
 from sbi_abm.diagnostics.bands import Bands, lever
-from sbi_abm.diagnostics.identifiability import Identification
 from sbi_abm.diagnostics.reach import SCALE, Reach
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.moments.pipeline import Moments
 from sbi_abm.results import blemishes, identification, predictive
 from sbi_abm.results.findings import Finding
+from sbi_abm.results.identification import Description
 from sbi_abm.results.tables import cell, told_apart
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.observed import Data
@@ -71,17 +70,16 @@ class Concluder:
         """`conclude`, from the data and the facts of the fit's fresh paths."""
         bands = None if predicted is None else Bands.of(predicted.reindex(columns=self.facts.names).to_numpy())
         observed = predictive.observed_facts(self.task, data).to_numpy()
-        known = {} if draws is None else identifiability.parameters(draws, self.task.prior)
-        return self.conclude(verdict, observed, used, draws, bands, known, raised, blemishes.Dated.of(data))
+        described = None if draws is None else Description.of(draws, self.task.prior)
+        return self.conclude(verdict, observed, used, described, bands, raised, blemishes.Dated.of(data))
 
     def conclude(
         self,
         verdict: Verdict,
         observed: np.ndarray,
         used: tuple[str, ...],
-        draws: np.ndarray | None,
+        described: Description | None,
         bands: Bands | None,
-        known: dict[str, Identification],
         raised: Iterable[Finding],
         series: blemishes.Dated | None,
     ) -> tuple[Verdict, tuple[Finding, ...]]:
@@ -91,9 +89,8 @@ class Concluder:
             verdict: On whether the data are within the prior's reach.
             observed: The data's value of each of `facts`.
             used: The moments that the answer rests on.
-            draws: The answer, if there is one.
+            described: The answer, if there is one.
             bands: Of `facts`, over fresh paths from the answer, if there are any.
-            known: What the draws say of each parameter.
             raised: What the method and the earlier checks found.
             series: The data's own, if the fit has them.
         """
@@ -112,10 +109,9 @@ class Concluder:
         missed = [name for name, flag in zip(self.facts.names, beyond_chance, strict=True) if flag]
         verdict = replace(verdict, failed=tuple(dict.fromkeys([*verdict.failed, *missed])))
 
-        prior = self.task.prior
         findings = [
             *self._missed_facts(verdict, observed, fitted, bands, misses),
-            *identification.stuck_findings(known, prior),
+            *identification.stuck_findings(described.known if described else {}, self.task.prior),
             *raised,
         ]
         if (beyond_chance & (self.facts.dimensions > 0)).any():
@@ -124,8 +120,8 @@ class Concluder:
             )
         elif verdict.status != "rejected" and any(finding.severity == "misfit" for finding in findings):
             verdict = replace(verdict, status="rejected" if self.strict else "partial")
-        if draws is not None and verdict.status != "rejected":
-            findings = [*identification.findings(draws, prior, known, verdict.status != "partial"), *findings]
+        if described is not None and verdict.status != "rejected":
+            findings = [*described.findings(verdict.status != "partial"), *findings]
         if verdict.status == "rejected":  # facts that were not fitted then add nothing to the headline
             findings = [replace(one, brief="") if one.kind == "missed fact" else one for one in findings]
         findings.sort(key=lambda finding: GRAVEST_FIRST.index(finding.severity))
@@ -137,13 +133,16 @@ class Concluder:
         """The task's moments, then the facts that are shown although they are not fitted."""
         return predictive.facts(self.task)
 
+    @cached_property
+    def _strengths(self) -> np.ndarray:
+        return np.array([name.startswith(blemishes.STRENGTHS) for name in self.task.moments.names])
+
     def _beyond_training(self, observed: np.ndarray) -> list[Finding]:
         """No finding or one: of blemishes that are worse than any that the fit has seen."""
         if self.reach is None:
             return []
         moments = self.task.moments
-        beyond = self.reach.is_beyond(observed[: len(moments)], self.task.lengths[0])
-        beyond &= [name.startswith(blemishes.STRENGTHS) for name in moments.names]
+        beyond = self.reach.is_beyond(observed[: len(moments)], self.task.lengths[0]) & self._strengths
         if not beyond.any():
             return []
         listed = "; ".join(f"{moments.meaning(moments.names[i])}: {cell(observed[i])}" for i in np.flatnonzero(beyond))

@@ -1,5 +1,7 @@
 """What the draws say of the parameters, as findings."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from sbi_abm.diagnostics import identifiability
@@ -10,6 +12,34 @@ from sbi_abm.results.tables import cell, span
 
 MOST_TRADE_OFFS = 3
 KINDS = ("identification", "modes", "edge", "trade-off")
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """Some draws (n, parameters) with what they say, worked out once however many fits share them."""
+
+    draws: np.ndarray
+    prior: Prior
+    known: dict[str, Identification]
+    _kept: dict = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, draws: np.ndarray, prior: Prior) -> "Description":
+        return cls(draws, prior, identifiability.parameters(draws, prior))
+
+    def findings(self, calibrated: bool) -> list[Finding]:
+        if ("findings", calibrated) not in self._kept:
+            self._kept["findings", calibrated] = findings(self.draws, self.prior, self.known, calibrated)
+        return self._kept["findings", calibrated]
+
+    def moved(self, level: float, shift: np.ndarray) -> np.ndarray:
+        """The median, low and high (3, parameters), after a `shift` of each parameter's normal score."""
+        if level not in self._kept:
+            places = np.rint((len(self.draws) - 1) * np.array([0.5, (1 - level) / 2, (1 + level) / 2])).astype(int)
+            quantiles = np.sort(self.draws.T)[:, places].T
+            self._kept[level] = quantiles, self.prior.to_normal(quantiles)
+        quantiles, scores = self._kept[level]
+        return self.prior.from_normal(scores + shift) if shift.any() else quantiles
 
 
 def stuck_findings(known: dict[str, Identification], prior: Prior) -> list[Finding]:

@@ -72,18 +72,14 @@ def fit_many(
                 rows.append({"asset": asset, "verdict": "rejected", "failed": ""} | texts)
                 continue
             runner = Runner(task.replace(length=length), threads=threads, client=client)
-            rolling = Rolling(posterior, runner, wanted, strict, seed, checking_paths)
+            rolling = Rolling(posterior, runner, wanted, strict, seed, checking_paths, level)
             set_aside = None  # in the asset's last estimate
-            for end, fit in zip(ends, rolling.fit(data, ends), strict=True):
-                comparable = fit.draws is not None and set_aside in (None, fit.verdict.set_aside)
-                set_aside = set_aside if fit.draws is None else fit.verdict.set_aside
-                place = {
-                    "asset": asset,
-                    "start": data.index[end - length],
-                    "end": data.index[end - 1],
-                    "length": length,
-                }
-                rows.append(place | _row(fit, task.prior, comparable, level))
+            spans = zip(data.index[ends - length], data.index[ends - 1], strict=True)
+            for (start, end), fit in zip(spans, rolling.fit(data, ends), strict=True):
+                comparable = fit.quantiles is not None and set_aside in (None, fit.verdict.set_aside)
+                set_aside = set_aside if fit.quantiles is None else fit.verdict.set_aside
+                place = {"asset": asset, "start": start, "end": end, "length": length}
+                rows.append(place | _row(fit, task.prior, comparable))
                 bar.update(1 / len(ends))
 
     figures = [name + part for name in task.prior for part in ("", "_low", "_high")]
@@ -104,14 +100,12 @@ def fit_many(
     return table
 
 
-def _row(fit: WindowFit, prior: Prior, comparable: bool, level: float) -> dict:
+def _row(fit: WindowFit, prior: Prior, comparable: bool) -> dict:
     notes = [fit.verdict.cause, *(finding.text for finding in fit.found if finding.kind not in conclusion.KINDS)]
     findings = [finding.text for finding in fit.found]
     row: dict = {"verdict": fit.verdict.status, "failed": " ".join(fit.verdict.failed), "comparable": comparable}
-    if fit.draws is not None:
-        places = np.rint((len(fit.draws) - 1) * np.array([0.5, (1 - level) / 2, (1 + level) / 2])).astype(int)
-        quantiles = np.sort(fit.draws.T)[:, places]
-        for name, (median, low, high) in zip(prior, quantiles, strict=True):
+    if fit.quantiles is not None:
+        for name, (median, low, high) in zip(prior, fit.quantiles.T, strict=True):
             row |= {name: median, f"{name}_low": low, f"{name}_high": high}
         if not comparable:
             notes.append(INCOMPARABLE)

@@ -109,12 +109,12 @@ class Sampler:
         return np.where(usable & ~np.isnan(theta).any(axis=1), density, np.nan)
 
     def scores(
-        self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray, n: int, seed: int, blurred: bool = False
+        self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray, n: int, seed: int, **options: bool
     ) -> np.ndarray:
         """Draws of normal scores for checked arrays, with a mask for each row. Adding rows changes no earlier row's."""
         require_memory(len(moments) * n * len(self.task.prior) * 12, f"{len(moments) * n:,} draws")
         features, hidden, usable = self._inputs(moments, lengths, used)
-        scores = self.density.sample(features, hidden, n, seed, blurred)
+        scores = self.density.sample(features, hidden, n, seed, **options)
         scores[~usable] = np.nan
         return scores
 
@@ -122,7 +122,7 @@ class Sampler:
         self, moments: np.ndarray, lengths: np.ndarray, used: np.ndarray, n: int, seed: int, blurred: bool = False
     ) -> np.ndarray:
         """The same draws as theta."""
-        scores = self.scores(moments, lengths, used, n, seed, blurred)
+        scores = self.scores(moments, lengths, used, n, seed, blurred=blurred)
         draws = np.empty(scores.shape)
         together = max(1, 10_000 // n)  # rows whose temporary arrays stay in cache
         for start in range(0, len(draws), together):
