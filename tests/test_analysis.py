@@ -5,6 +5,9 @@ import pytest
 from scipy import integrate, stats
 
 import sbi_abm as sa
+from sbi_abm.analysis import ranking
+from sbi_abm.diagnostics.reach import Reach
+from sbi_abm.files import sealed
 from tests.test_methods import fragile
 from tests.toys import AR1, NORMAL, exact_normal, normal, normal_series
 
@@ -85,10 +88,10 @@ def test_ranking_gives_the_exact_bayes_factor():
         return integrate.quad(likelihood, np.log(0.5), np.log(2), points=[np.log(series.std())])[0]
 
     odds = integrate.quad(evidence, -0.5, 0.5)[0] / evidence(0)
-    ranking = sa.rank([free, free.replace(fixed={"mu": 0})], series, budget=20_000)
-    probability, error = ranking.table.loc["normal", ["probability", "error"]]
+    ranked = sa.rank([free, free.replace(fixed={"mu": 0})], series, budget=20_000)
+    probability, error = ranked.table.loc["normal", ["probability", "error"]]
     assert probability == pytest.approx(odds / (1 + odds), abs=0.07) and 0 < error < 0.07
-    assert ranking.confusion.loc["normal mu=0", "normal mu=0"] > 0.8
+    assert ranked.confusion.loc["normal mu=0", "normal mu=0"] > 0.8
 
 
 def test_a_model_pays_for_the_part_of_its_prior_that_diverges():
@@ -104,3 +107,21 @@ def test_ranking_finds_the_true_model_or_none():
     assert sa.rank(tasks, AR1.paths()[0], budget=2000).best == "ar1"
     none = sa.rank(tasks, AR1.paths()[0] / 100, budget=2000)
     assert none.best is None and "None of these" in none.conclusion and none.table["probability"].isna().all()
+
+
+def test_ranking_from_stored_rows_gives_the_same_odds(monkeypatch, tmp_path):
+    """Two checkpoints over a range of lengths, whose priors differ only in that a third of one diverges."""
+    cut = sa.Task(normal, ["mean", "variance"], (100, 400), {"mu": sa.Uniform(-0.33, 1)})
+    whole = sa.Task(fragile, ["acf_1", "variance", "mean"], (100, 400))
+    for task in (cut, whole):
+        bank = sa.simulate(task, 9000)
+        bank = bank.take(np.flatnonzero(~bank.failed)[:5000])
+        arrays = sealed.under("reach", Reach.fit(task.moments, bank.moments.to_numpy(), bank.lengths).to_arrays())
+        sealed.save("checkpoint", tmp_path / task.model.name, ({"task": task.to_record()}, arrays))
+    monkeypatch.setattr(ranking, "has_shipped_checkpoint", lambda task: True)
+    monkeypatch.setattr(ranking, "shipped_checkpoints", lambda: {path.name: path for path in tmp_path.iterdir()})
+    found = sa.rank([cut, whole], normal_series())
+    assert found.budget == ranking.TESTING_PATHS + ranking.STORED_ROWS
+    assert found.table["probability"]["normal"] == pytest.approx(0.6, abs=0.07)
+    assert set(found.table["verdict"]) == {"consistent"}
+    assert sa.rank([cut, whole], 100 * normal_series()).best is None

@@ -1,7 +1,8 @@
 """Whether a trained posterior is calibrated, judged on fresh simulations: over its whole prior, or near one series."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -22,23 +23,39 @@ if TYPE_CHECKING:
 
 DRAWS = 200
 NEIGHBOURS = 500
+ROWS = 1000  # at each length, by default
+MOST_PERIODS = 15_000_000  # in all of those, which leaves fewer rows where series are very long
+FEWEST_ROWS = 300
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Check:
-    parameters: pd.DataFrame  # coverage, ranks, recovery, contraction and a finding
-    by_length: pd.DataFrame  # coverage of 90% intervals, the share of "consistent" verdicts, information gain
-    tarp: str  # the finding of the joint test
-    ranks: pd.DataFrame  # by series, for each parameter and for TARP
+    """What `sa.check` returns.
+
+    Attributes:
+        parameters: By parameter: coverage, ranks, recovery, contraction and a finding.
+        by_length: The coverage of 90% intervals, the share of "consistent" verdicts, and the information gain.
+        tarp: The finding of the joint test.
+        ranks: Of the truth among the draws, by series, for each parameter and for TARP.
+        truth: The parameters of each series.
+        estimates: Their posterior medians.
+    """
+
+    parameters: pd.DataFrame
+    by_length: pd.DataFrame
+    tarp: str
+    ranks: pd.DataFrame
     truth: pd.DataFrame
     estimates: pd.DataFrame
 
     @property
     def passed(self) -> bool:
+        """Whether no test found a fault."""
         return self.tarp == "ok" and bool((self.parameters["finding"] == "ok").all())
 
     @property
     def conclusion(self) -> str:
+        """The answer in a sentence or two."""
         faults = [f"{name} ({finding})" for name, finding in self.parameters["finding"].items() if finding != "ok"]
         faults += [] if self.tarp == "ok" else ["the parameters jointly (TARP)"]
         unknown = ", ".join(self.parameters.index[self.parameters["contraction"] < 0.2])
@@ -56,10 +73,10 @@ class Check:
         return tables.to_html(self.conclusion, self.parameters) + tables.to_html("By length", self.by_length)
 
 
-def fresh_bank(posterior: "Posterior", n: int, seed: int, length: Any = None, **workers: Any) -> Bank:
+def fresh_bank(posterior: "Posterior", n: int, seed: int, length: int | None, threads: int | None, client: object) -> Bank:
     """Simulations that no training has seen, without those that failed."""
     task = posterior.task if length is None or not posterior.task.series else posterior.task.replace(length=length)
-    bank = draw_bank(Runner(task, n, **workers), n, seed, f"check {length}")
+    bank = draw_bank(Runner(task, n, threads, client), n, seed, f"check {length}")
     if len(bank) - bank.n_failed < 10:
         raise InputError(f"Only {len(bank) - bank.n_failed} of {n} fresh simulations are usable. Ask for more.")
     return bank.take(~bank.failed)
@@ -69,16 +86,48 @@ def _coverage(draws: np.ndarray, truth: np.ndarray, prior: Prior) -> np.ndarray:
     return calibration.coverage(calibration.untied(draws, prior, "draws"), calibration.untied(truth, prior, "truth"))
 
 
-def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: int = 0, **workers: Any) -> Check:
-    """`n` simulations at each of `lengths`: by default the ends and the middle of the posterior's range."""
+def check(
+    posterior: "Posterior",
+    n: int | None = None,
+    *,
+    lengths: int | Sequence[int] | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    client: object = None,
+) -> Check:
+    """Whether a posterior is calibrated over its whole prior.
+
+    It ranks the true parameters of fresh simulations among their draws: one at a time, as in Talts and others (2018),
+    "Validating Bayesian inference algorithms with simulation-based calibration", and jointly, by the TARP test of Lemos
+    and others (2023).
+
+    Args:
+        posterior: From `sa.train` or `sa.load`.
+        n: Simulations at each length. By default 1,000, and fewer beyond 15,000 periods: 500 at 30,000.
+        lengths: By default the ends and the middle of the posterior's range.
+        seed: Fixes the simulations and the draws.
+        threads: Cores to simulate on; by default all.
+        client: A Dask client to simulate on, or its scheduler's address.
+
+    Returns:
+        The figures, and whether it `passed`.
+
+    Example:
+        >>> sa.check(posterior, 100, lengths=1000).ranks.shape
+        (100, 6)
+    """
     if not hasattr(posterior, "density"):
         raise InputError(f"Expected a posterior, but got {posterior!r}. Open one with sa.load.")
-    prior, n = posterior.task.prior, whole_number("n", n)
-    lengths = np.unique(np.rint(np.geomspace(*posterior.task.lengths, 3)) if lengths is None else lengths).astype(int)
-    truths, samples, rows = [], [], {}
-    for length in lengths.tolist():
-        bank = fresh_bank(posterior, n, seed, length, **workers)
-        truth, moments = bank.theta.to_numpy(), bank.moments.to_numpy()
+    prior = posterior.task.prior
+    chosen = np.unique(np.rint(np.geomspace(*posterior.task.lengths, 3)) if lengths is None else lengths).astype(int)
+    truths = []
+    samples = []
+    rows = {}
+    for length in chosen.tolist():
+        usual = int(np.clip(MOST_PERIODS // max(length, 1), FEWEST_ROWS, ROWS))
+        bank = fresh_bank(posterior, usual if n is None else whole_number("n", n), seed, length, threads, client)
+        truth = bank.theta.to_numpy()
+        moments = bank.moments.to_numpy()
         draws = posterior.sample(moments, DRAWS, seed, length=length)
         verdicts = posterior.reach.judge(moments, length, posterior.task.moments.mask())
         gain, error = calibration.information_gain(
@@ -92,7 +141,8 @@ def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: i
         }
         truths.append(truth)
         samples.append(draws)
-    truth, draws = np.concatenate(truths), np.concatenate(samples)
+    truth = np.concatenate(truths)
+    draws = np.concatenate(samples)
     references = seeding.uniforms(seed, "tarp", len(truth), len(prior))
     rng = seeding.generator(seed, "within cells")
     tarp = calibration.tarp_ranks(prior.to_unit(draws, rng), prior.to_unit(truth, rng), references)
@@ -108,18 +158,42 @@ def check(posterior: "Posterior", n: int = 1000, *, lengths: Any = None, seed: i
 
 
 def check_near(
-    posterior: "Posterior", returns: Any, *, budget: int | None = None, seed: int = 0, **workers: Any
+    posterior: "Posterior",
+    returns: object,
+    *,
+    budget: int | None = None,
+    seed: int = 0,
+    threads: int | None = None,
+    client: object = None,
 ) -> pd.DataFrame:
-    """For one series, by parameter: three second opinions on the network's answer.
+    """Three second opinions on the network's answer for one series.
 
-    `coverage_near` is that of 90% intervals on the fresh simulations most like the data. `abc_shift` is how far a fresh
-    ABC run's median lies from the network's, and `seed_shift` the furthest member's of an ensemble, both in standard
-    deviations. ABC is the blunter method, so an `abc_width` above one is usual.
+    Args:
+        posterior: From `sa.train` or `sa.load`.
+        returns: The data: a series, a frame of several, or an `Observed`.
+        budget: Paths to simulate.
+        seed: Fixes the simulations and the draws.
+        threads: Cores to simulate on; by default all.
+        client: A Dask client to simulate on, or its scheduler's address.
+
+    Returns:
+        A row for each parameter. `coverage_near` is that of 90% intervals on the fresh simulations most like the data.
+        `abc_shift` is how far a fresh ABC run's median lies from the network's, and `seed_shift` the furthest member's
+        of an ensemble, both in standard deviations. ABC is the blunter method, so an `abc_width` above one is usual.
+
+    Example:
+        >>> table = sa.check_near(posterior, returns, budget=1000)
+        >>> list(table.columns[:4])
+        ['estimate', 'low', 'high', 'coverage_near']
     """
-    fit, prior = posterior.fit(returns, seed=seed), posterior.task.prior
-    draws, length, aside = fit.required_draws(), fit.observed.length, fit.verdict.set_aside
-    bank = fresh_bank(posterior, budget or usual_budget(posterior.task, 120_000), seed, length, **workers)
-    scaling, used = posterior.reach.scaling, posterior.task.moments.mask(aside)
+    prior = posterior.task.prior
+    fit = posterior.fit(returns, seed=seed)
+    draws = fit.required_draws()
+    length = fit.observed.length
+    aside = fit.verdict.set_aside
+    bank = fresh_bank(posterior, budget or usual_budget(posterior.task, 120_000), seed, length, threads, client)
+    scaling = posterior.reach.scaling
+    used = posterior.task.moments.mask(aside) & posterior.task.fitted
     offsets = (scaling(bank.moments.to_numpy()) - scaling(fit.observed.moments.to_numpy()))[:, used]
     # Chosen by their moments and not their parameters, so a right posterior covers these at the nominal rate too.
     near = bank.take(np.argsort(np.linalg.norm(offsets, axis=1))[: min(NEIGHBOURS, len(bank) // 4)])

@@ -1,6 +1,7 @@
 """Fits of one series, side by side."""
 
 from collections.abc import Iterable, Mapping
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -17,10 +18,22 @@ Fits = Iterable[Fit] | Mapping[str, Fit]
 
 
 def compare(fits: Fits, level: float = 0.9, *, paths: int | None = None, seed: int = 0) -> pd.DataFrame:
-    """A row for each fit: its verdict, cost, estimates, intervals and findings, and two like-for-like measures.
+    """Fits of one series side by side, with two like-for-like measures.
 
-    `distance` is the efficient MSM distance at the estimate, on `paths` fresh paths and under one W for all rows.
-    `gap_to_X` is the Wasserstein distance to X's marginals, in posterior standard deviations, averaged over parameters.
+    Args:
+        fits: As a list, or by label.
+        level: Of the intervals.
+        paths: Fresh paths at each estimate; by default a tenth of the largest budget, and at most 1,000.
+        seed: Fixes those paths.
+
+    Returns:
+        A row for each fit: its verdict, cost, estimates, intervals and findings. `distance` is the efficient MSM
+        distance at the estimate, under one W for all rows. `gap_to_X` is the Wasserstein distance to X's marginals, in
+        posterior standard deviations, averaged over parameters.
+
+    Example:
+        >>> sa.compare([fit, sa.fit_abc(bank, returns)], paths=100).index.tolist()
+        ['npe', 'abc']
     """
     named = labelled(fits)
     rows = {
@@ -70,13 +83,15 @@ def _distances(fits: dict[str, Fit], paths: int | None, seed: int) -> dict[str, 
     if not fits:
         return {}
     first = next(iter(fits.values()))
-    shared = [name for name in first.used if all(name in fit.used for fit in fits.values())]
+    signs = set(compress(first.task.moments.names, first.task.moments.is_sign))
+    shared = [name for name in first.used if name not in signs and all(name in fit.used for fit in fits.values())]
     if not shared:
         return {}
     paths = paths or int(np.clip(max(fit.simulations for fit in fits.values()) // 10, 5 * len(shared), 1000))
     simulated = {}
     for label, fit in fits.items():
-        moments = Runner(fit.task).moments(np.tile(fit.estimate, (paths, 1)), seeding.keys(seed, "compare", paths))
+        runner = Runner(fit.task.replace(blemishes=False))
+        moments = runner.moments(np.tile(fit.estimate, (paths, 1)), seeding.keys(seed, "compare", paths))
         finite = moments[np.isfinite(moments[:, 0])][:, [fit.task.moments.names.index(name) for name in shared]]
         if len(finite) > paths / 2:
             simulated[label] = finite.astype(float)

@@ -1,7 +1,9 @@
 """What each moment is worth. One masked network answers for every subset, so nothing is retrained."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from sbi_abm.errors import InputError
 from sbi_abm.kernels import seeding
 from sbi_abm.results import reweighting, tables
 from sbi_abm.results.fit import Fit
+from sbi_abm.simulation.task import Task
 
 if TYPE_CHECKING:
     from sbi_abm.methods.npe.posterior import Posterior
@@ -20,16 +23,26 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MomentValues:
-    contraction: pd.DataFrame  # moments by parameters: the share of the prior's variance that each removes alone
-    gains: pd.DataFrame  # by moment, in nats: `alone`, and `lost_without` it
-    small_set: pd.Series  # moments in the order chosen, with the share of the information kept so far
+    """What `sa.moment_values` returns.
+
+    Attributes:
+        contraction: Moments by parameters: the share of the prior's variance that each removes alone.
+        gains: By moment, in nats: `alone`, and `lost_without` it.
+        small_set: Moments in the order chosen, with the share of the information kept so far.
+    """
+
+    contraction: pd.DataFrame
+    gains: pd.DataFrame
+    small_set: pd.Series
 
     @property
     def conclusion(self) -> str:
+        """The small set, in a sentence."""
         return f"{', '.join(self.small_set.index)} keep {self.small_set.iloc[-1]:.0%} of the information."
 
     @property
     def table(self) -> pd.DataFrame:
+        """The gains and contractions side by side, rounded."""
         return pd.concat([self.gains, self.contraction], axis=1).round(2).rename_axis("moment") + 0.0  # no -0
 
     def __repr__(self) -> str:
@@ -39,6 +52,11 @@ class MomentValues:
         return tables.to_html(self.conclusion, self.table)
 
 
+def choosable(task: Task) -> list[str]:
+    """The moments that a network reads, but for the signs of blemishes, which are always kept."""
+    return list(compress(task.moments.names, task.fitted & ~task.moments.is_sign))
+
+
 def moment_values(
     posterior: "Posterior",
     n: int = 1000,
@@ -46,23 +64,41 @@ def moment_values(
     length: int | None = None,
     keep: float = 0.95,
     seed: int = 0,
-    **workers: Any,
+    threads: int | None = None,
+    client: object = None,
 ) -> MomentValues:
-    """On `n` fresh simulations. The small set grows by the most informative moment until it has `keep` of the gain."""
-    bank, prior, names = (
-        fresh_bank(posterior, n, seed, length, **workers),
-        posterior.task.prior,
-        posterior.task.moments.names,
-    )
-    log_prior, some = prior.log_prob(bank.theta.to_numpy()), bank.take(slice(300))
+    """What each moment tells of the parameters, on fresh simulations.
 
-    def gain(kept: Any) -> float:
+    Args:
+        posterior: One that was trained with masking, as by default.
+        n: Simulations.
+        length: Theirs; by default the posterior's whole range.
+        keep: The small set grows by the most informative moment until it has this share of the information gain.
+        seed: Fixes the simulations and the draws.
+        threads: Cores to simulate on; by default all.
+        client: A Dask client to simulate on, or its scheduler's address.
+
+    Returns:
+        Tables by moment, and a small set that keeps most of the information.
+
+    Example:
+        >>> values = sa.moment_values(posterior, 20, length=1000, keep=0.1)
+        >>> list(values.gains.columns)
+        ['alone', 'lost_without']
+    """
+    prior = posterior.task.prior
+    names = choosable(posterior.task)
+    bank = fresh_bank(posterior, n, seed, length, threads, client)
+    theta = bank.theta.to_numpy()
+    moments = bank.moments.to_numpy()
+    log_prior = prior.log_prob(theta)
+    some = bank.take(slice(300))
+
+    def gain(kept: Collection[str]) -> float:
         without = [name for name in names if name not in kept]
-        return information_gain(
-            posterior.log_prob(bank.theta, bank.moments, length=bank.lengths, without=without), log_prior
-        )[0]
+        return information_gain(posterior.log_prob(theta, moments, length=bank.lengths, without=without), log_prior)[0]
 
-    def narrowing(name: str) -> Any:
+    def narrowing(name: str) -> np.ndarray:
         draws = posterior.sample(some.moments, 100, seed, length=some.lengths, without=set(names) - {name})
         return contraction(prior.to_unit(draws), 1 / 12).clip(min=0)
 
@@ -77,15 +113,26 @@ def moment_values(
 
 
 def drop_each_moment(fit: Fit) -> pd.DataFrame:
-    """Moments by parameters: how far this NPE fit's median moves without each, in posterior standard deviations."""
-    if fit.method != "npe" or fit.learnt is None or len(fit.used) < 2:
+    """How far an NPE fit's median moves without each moment.
+
+    Args:
+        fit: Fresh from a posterior, on several moments.
+
+    Returns:
+        Moments by parameters, in posterior standard deviations.
+
+    Example:
+        >>> sa.drop_each_moment(fit).loc["variance", "sigma"]  # doctest: +SKIP
+    """
+    names = [name for name in choosable(fit.task) if name in fit.used]
+    if fit.method != "npe" or fit.learnt is None or len(names) < 2:
         raise InputError(
             "This needs a fit on several moments, fresh from a posterior. For others, fit again with without=."
         )
     draws = fit.required_draws()
     unused = [name for name in fit.task.moments if name not in fit.used]
     rows = {}
-    for name in fit.used:
+    for name in names:
         query = {"length": fit.observed.length, "without": [*unused, name]}
         (other,) = fit.learnt.sample(fit.observed.moments, len(draws), fit.seed, **query)
         rng = seeding.generator(fit.seed, f"without {name}")

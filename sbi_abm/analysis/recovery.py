@@ -24,11 +24,27 @@ def recovery_study(
     seed: int = 0,
     threads: int | None = None,
 ) -> pd.DataFrame:
-    """A row for each method. Error (root mean square) and width are shares of the prior, averaged over parameters.
+    """Runs each method on series whose true parameters are drawn from the prior.
 
-    A network is trained once and serves every series, so its `seconds` are the total spread over them.
+    Args:
+        task: The task with a length, or just its model. Its series are clean of blemishes.
+        methods: By name, as for `sa.fit`.
+        series: How many.
+        budget: Paths for each fit.
+        level: Of the intervals.
+        seed: Fixes the series and the fits.
+        threads: Cores to simulate on; by default all.
+
+    Returns:
+        A row for each method. Error (root mean square) and width are shares of the prior, averaged over parameters.
+        A network is trained once and serves every series, so its `seconds` are the total spread over them.
+
+    Example:
+        >>> sa.recovery_study(task, ["abc"], series=2, budget=300).index.tolist()
+        ['abc']
     """
-    task, methods = as_task(task), [methods] if isinstance(methods, str) else list(methods)
+    task = as_task(task).replace(blemishes=False)
+    methods = [methods] if isinstance(methods, str) else list(methods)
     if task.inputs is not None:  # a path shorter than the inputs uses their first rows
         task = task.replace(inputs=task.inputs[: task.lengths[1]])
     truths = task.prior.from_unit(seeding.uniforms(seed, "recovery", whole_number("series", series), len(task.prior)))
@@ -69,7 +85,7 @@ def _cases(task: Task, truths: np.ndarray, seed: int) -> list[tuple[np.ndarray, 
     """Each truth with data simulated from it, unless that failed."""
     if task.series:
         datasets = task.paths(truths, seed=seed)
-        moments = task.moments(datasets).to_numpy()
+        moments = task.moments.named()(datasets).to_numpy()
     else:
         datasets = moments = Runner(task).moments(truths, seeding.keys(seed, "paths", len(truths)))
     usable = np.isfinite(moments).all(axis=1)

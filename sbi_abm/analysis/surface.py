@@ -1,7 +1,6 @@
 """The MSM distance over two parameters, so that its valley and its noise can be seen."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,27 +15,64 @@ from sbi_abm.simulation.runner import Runner
 
 @dataclass(frozen=True, eq=False)
 class LossSurface:
-    """In both tables the columns are values of the first parameter and the rows of the second."""
+    """What `sa.loss_surface` returns.
+
+    Attributes:
+        fit: Whose data and estimate it is of.
+        distance: The columns are values of the first parameter, and the rows of the second.
+        error: Its Monte Carlo error, in the same shape.
+    """
 
     fit: Fit
     distance: pd.DataFrame
-    error: pd.DataFrame  # Monte Carlo
+    error: pd.DataFrame
 
 
 def loss_surface(
-    fit: Fit, x: str, y: str, *, points: int = 21, paths: int = 20, seed: int = 0, **workers: Any
+    fit: Fit,
+    x: str,
+    y: str,
+    *,
+    points: int = 21,
+    paths: int = 20,
+    seed: int = 0,
+    threads: int | None = None,
+    client: object = None,
 ) -> LossSurface:
-    """Over the prior's range of `x` and `y`, with the rest at the estimate. Each point has shocks of its own."""
-    task, names, used = fit.task, list(fit.task.prior), [name in fit.used for name in fit.task.moments]
+    """The efficient MSM distance over the prior's range of two parameters, with the rest at the estimate.
+
+    Args:
+        fit: One that has an estimate.
+        x: The parameter across the columns.
+        y: The parameter down the rows.
+        points: Along each.
+        paths: At each point, on shocks of its own.
+        seed: Fixes the shocks.
+        threads: Cores to simulate on; by default all.
+        client: A Dask client to simulate on, or its scheduler's address.
+
+    Returns:
+        The distances and their errors, each (points, points).
+
+    Example:
+        >>> sa.loss_surface(fit, "sigma", "nu", points=3).distance.shape
+        (3, 3)
+    """
+    task = fit.task.replace(blemishes=False)
+    names = list(task.prior)
+    used = np.isin(task.moments.names, fit.used) & ~task.moments.is_sign
     for name in (x, y):
         if name not in names:
             raise unknown("parameter", name, names)
     if x == y or fit.estimate.isna().any():
         raise InputError("A loss surface needs two different parameters, and a fit that has an estimate.")
-    points, paths, runner = whole_number("points", points, 2), whole_number("paths", paths, 2), Runner(task, **workers)
+    points = whole_number("points", points, 2)
+    paths = whole_number("paths", paths, 2)
+    runner = Runner(task, threads=threads, client=client)
     count = max(10 * paths, 10 * len(fit.used))
     at_estimate = runner.moments(np.tile(fit.estimate, (count, 1)), seeding.keys(seed, "surface weights", count))
-    weights, observed = inverse(covariance(at_estimate[:, used])), fit.observed.moments.to_numpy()[used]
+    weights = inverse(covariance(at_estimate[:, used]))
+    observed = fit.observed.moments.to_numpy()[used]
 
     across, up = (pd.Index(task.prior[name].from_unit(np.linspace(0.01, 0.99, points)), name=name) for name in (x, y))
     theta = np.tile(fit.estimate, (points, points, 1))

@@ -15,7 +15,9 @@ def check(
     checkpoint: Annotated[str, Argument(help="A checkpoint file, or a shipped one by its model's name.")],
     *,
     data: Annotated[str | None, Option(help="Check the answer for this one series instead.")] = None,
-    n: Annotated[int, Option("-n", "--rows", help="Fresh simulations at each length.")] = 1000,
+    n: Annotated[
+        int | None, Option("-n", "--rows", help="Fresh simulations at each length (default: up to 1,000).")
+    ] = None,
     budget: Annotated[
         int | None, Option(parser=shared.count, metavar="N", help="With --data: paths to simulate.")
     ] = None,
@@ -28,6 +30,7 @@ def check(
     running: Running,
 ) -> None:
     """Is a checkpoint calibrated, and what can it identify?"""
+    from sbi_abm.analysis.moment_choice import choosable
     from sbi_abm.reporting.terminal import say, show_table
     from sbi_abm.results.tables import formatted
 
@@ -57,10 +60,9 @@ def check(
         footnote = (
             "recovery: the share of the truth's variance that the median explains. contraction: of the prior's removed."
         )
-        if (
-            posterior.density.masking and len(posterior.task.moments) <= 30
-        ):  # the search for a small set grows with the square
-            values = sa.moment_values(posterior, n, **running.options)
+        # The search for a small set grows with the square of the moments.
+        if posterior.density.masking and len(choosable(posterior.task)) <= 30:
+            values = sa.moment_values(posterior, n or 500, **running.options)
             tables["moments"] = (
                 "By moment: nats alone and lost without it, then the contraction that it gives alone",
                 values.table,
