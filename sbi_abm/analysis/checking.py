@@ -73,7 +73,9 @@ class Check:
         return tables.to_html(self.conclusion, self.parameters) + tables.to_html("By length", self.by_length)
 
 
-def fresh_bank(posterior: "Posterior", n: int, seed: int, length: int | None, threads: int | None, client: object) -> Bank:
+def fresh_bank(
+    posterior: "Posterior", n: int, seed: int, length: int | None, threads: int | None, client: object
+) -> Bank:
     """Simulations that no training has seen, without those that failed."""
     task = posterior.task if length is None or not posterior.task.series else posterior.task.replace(length=length)
     bank = draw_bank(Runner(task, n, threads, client), n, seed, f"check {length}")
