@@ -62,7 +62,8 @@ class Simulator:
 
     def paths(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A fresh path for each row of theta, and its moments, which are all NaN where it failed."""
-        paths = self.runner.paths(self.runner.complete(theta), self._fresh_keys(len(theta)), self.task.lengths[0])
+        keys = self._fresh_keys(len(theta))
+        paths = self.runner.paths(self.runner.complete(theta), keys, self.task.lengths[0], measured=True)
         moments = self.task.moments.compute(paths)
         moments[~(abs(moments) < np.finfo(np.float32).max).all(axis=1)] = np.nan
         return paths, moments

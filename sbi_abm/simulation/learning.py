@@ -13,6 +13,7 @@ from sbi_abm.simulation.task import Task
 MOST_ROWS = 400_000
 MOST_VALUES = 3_000_000_000  # in all their paths
 VALUES_AT_ONCE = 1_000_000
+PATHS_AT_ONCE = 256
 
 Simulations = tuple[np.ndarray, np.ndarray, np.ndarray]  # theta, paths (n, series, longest) and their lengths
 
@@ -36,10 +37,28 @@ def learnt_on_the_prior(runner: Runner, rows: int, seed: int, purpose: str) -> T
                 yield theta, runner.paths(runner.complete(theta), keys, lengths.max(), measured=True), lengths
                 bar.update(len(numbers))
 
-    return learnt_from(task, simulations(), rows, seed)
+    return _learnt_from(task, simulations(), rows, seed)
 
 
-def learnt_from(task: Task, simulations: Iterable[Simulations], rows: int, seed: int) -> Task:
+def learnt_from_paths(task: Task, theta: np.ndarray, paths: list[np.ndarray], seed: int = 0) -> Task:
+    """The task with summaries from simulations that are at hand. Each path is an array (length, series)."""
+    order = seeding.generator(0, "shuffle").permutation(len(theta))  # as a posterior's training will take them
+    pieces = np.array_split(order, -(-len(order) // PATHS_AT_ONCE))
+    return _learnt_from(
+        task, ((theta[rows], *as_block([paths[row] for row in rows])) for rows in pieces), len(theta), seed
+    )
+
+
+def as_block(paths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """An array (paths, series, longest), and the length of each."""
+    lengths = np.array([len(path) for path in paths])
+    block = np.zeros((len(paths), paths[0].shape[1], lengths.max()))
+    for row, path in zip(block, paths, strict=True):
+        row[:, : len(path)] = path.T
+    return block, lengths
+
+
+def _learnt_from(task: Task, simulations: Iterable[Simulations], rows: int, seed: int) -> Task:
     """The task with summaries from these `rows` simulations of its prior."""
     from sbi_abm.networks.summaries.learning import Piece, learn_summaries
 

@@ -11,11 +11,10 @@ from sbi_abm.files.sealed import Arrays
 from sbi_abm.kernels import seeding
 from sbi_abm.moments.pipeline import as_table
 from sbi_abm.moments.series import as_numbers
-from sbi_abm.simulation.learning import learnt_from
+from sbi_abm.simulation.learning import as_block, learnt_from_paths
 from sbi_abm.simulation.task import Task
 
 PATHS_AT_ONCE = 64
-LEARNT_AT_ONCE = 256
 
 
 def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> tuple[Task, Arrays]:
@@ -33,11 +32,7 @@ def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> t
     lengths = _as_lengths(task, lengths)
     if paths is not None and task.moments.awaits_learning and len(paths) == len(theta):
         _check_drawn_from_prior(task, theta)
-        order = seeding.generator(0, "shuffle").permutation(len(theta))  # as training will take them
-        pieces = np.array_split(order, -(-len(order) // LEARNT_AT_ONCE))
-        task = learnt_from(
-            task, ((theta[rows], *_block([paths[row] for row in rows])) for rows in pieces), len(theta), 0
-        )
+        task = learnt_from_paths(task, theta, paths)
     if paths is not None:
         moments = _measure(task, paths)
     moments = _in_single_precision(_as_columns("moments", moments, list(task.moments.names)), task.moments.names)
@@ -102,16 +97,7 @@ def _as_lengths(task: Task, lengths: Any) -> np.ndarray:
 def _measure(task: Task, paths: list[np.ndarray]) -> np.ndarray:
     task.moments.check_length(task.lengths[0])
     starts = range(0, len(paths), PATHS_AT_ONCE)
-    return np.concatenate([task.moments.compute(*_block(paths[start : start + PATHS_AT_ONCE])) for start in starts])
-
-
-def _block(paths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """An array (paths, series, longest), and the length of each."""
-    lengths = np.array([len(path) for path in paths])
-    block = np.zeros((len(paths), paths[0].shape[1], lengths.max()))
-    for row, path in zip(block, paths, strict=True):
-        row[:, : len(path)] = path.T
-    return block, lengths
+    return np.concatenate([task.moments.compute(*as_block(paths[start : start + PATHS_AT_ONCE])) for start in starts])
 
 
 def _check_drawn_from_prior(task: Task, theta: np.ndarray) -> None:

@@ -32,9 +32,12 @@ class Likelihood:
     density: Density
 
     @classmethod
-    def train(cls, posterior: Posterior, bank: Bank, seed: int, members: int | None) -> "Likelihood":
-        """On the posterior's own bank, with the same rows held out."""
+    def train(cls, posterior: Posterior, bank: Bank, others: Bank, seed: int, members: int | None) -> "Likelihood":
+        """On the posterior's own bank, with the same rows held out, and on `others`, wherever their theta came from."""
         theta, moments, _, held_out = training_rows(bank)
+        others = others.take(~others.failed)
+        theta = np.vstack([theta, others.theta])
+        moments = np.vstack([moments, others.moments])
         targets = _targets(posterior, moments)
         density, _ = train_density(targets, _features(posterior, theta), held_out, seed, members=members, masking=False)
         return cls(posterior, density)

@@ -24,12 +24,14 @@ from sbi_abm.methods.tempering import temper
 from sbi_abm.models.model import Model
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.bank import Bank
+from sbi_abm.simulation.learning import learnt_from_paths
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.task import Task, as_task
 
 BUDGET = 24_000
 SMALLEST_BUDGET = 300
 FEWEST_IN_A_ROUND = 200
+FEWEST_TO_RELEARN = 1000
 REGION_DRAWS = 10_000
 MOVES = 8  # of each particle at each temperature, where a likelihood is sampled; more for many parameters
 
@@ -70,24 +72,40 @@ def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int | N
     rng = problem.rng("sequential")
     scores = prior.to_normal(problem.survey.bank.theta.to_numpy(), rng)
     moments = problem.survey.bank.moments.to_numpy()
+    # Summaries that were learnt over the whole prior are blunt within a small region, so the last round learns afresh.
+    relearns = problem.task.moments.summaries is not None and problem.data.frame is not None
+    paths: list[np.ndarray] = []
     region = Region()
     log = []
     affordable = 1 + -(-simulator.left // FEWEST_IN_A_ROUND)
     for to_come in reversed(range(min(rounds, affordable))):
-        bank = _bank_within(problem, region, scores, moments)
+        task = problem.task.replace(prior=region.box(prior), moments=problem.task.moments.only(problem.names))
+        inside = region.holds(scores) & np.isfinite(task.prior.log_prob(prior.from_normal(scores)))
+        bank = _bank(task, prior.from_normal(scores[inside]), moments[inside][:, problem.used])
         seed = seeding.integer(problem.seed, f"round {to_come}")
+        if paths and not to_come:
+            bank = _relearnt(bank, np.concatenate(paths)[inside[-sum(map(len, paths)) :]], seed)
         posterior = train(bank, seed, members=None if to_come else members, masking=False)
         log.append({"simulations": simulator.spent, "rows": len(bank), "prior_kept": min(region.share, 1.0)})
         if to_come:
             draws = prior.to_normal(_draws(problem, posterior, problem.data, REGION_DRAWS), rng)
             region = region.around(partial(_log_ratio, problem, posterior), draws, rng)
             new = region.sample(simulator.left // to_come, rng)
+            if relearns:
+                new_paths, new_moments = simulator.paths(prior.from_normal(new))
+                paths.append(new_paths)
+            else:
+                new_moments = simulator.moments(prior.from_normal(new))
             scores = np.concatenate([scores, new])
-            moments = np.concatenate([moments, simulator.moments(prior.from_normal(new))])
+            moments = np.concatenate([moments, new_moments])
 
     # A likelihood knows nothing of where paths fail, which a posterior learns to avoid.
-    has_a_rival = problem.used.sum() <= MOST_MOMENTS and not bank.n_failed
-    likelihood = Likelihood.train(posterior, bank, seed, members) if has_a_rival else None
+    likelihood = None
+    if problem.used.sum() <= MOST_MOMENTS and not bank.n_failed and not paths:
+        theta = prior.from_normal(scores)
+        nearby = ~inside & np.isfinite(task.prior.log_prob(theta))
+        others = _bank(task, theta[nearby], moments[nearby][:, problem.used])
+        likelihood = Likelihood.train(posterior, bank, others, seed, members)
     if likelihood is not None and likelihood.beats_the_posterior(bank):
         learnt, respond = "likelihood", partial(_draws_by_likelihood, problem, likelihood, region)
     else:
@@ -103,21 +121,35 @@ def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int | N
             "rounds": pd.DataFrame(log, index=range(1, len(log) + 1)),
             "region": pd.DataFrame.from_dict(box, orient="index", columns=["at least", "at most"]),
         },
-        learnt=replace(posterior, only_for=problem.values[problem.used]),
+        learnt=replace(posterior, only_for=_observed(problem, posterior, problem.data)),
     )
 
 
-def _bank_within(problem: Problem, region: Region, scores: np.ndarray, moments: np.ndarray) -> Bank:
+def _bank(task: Task, theta: np.ndarray, moments: np.ndarray) -> Bank:
     """Under the region's box, theta and the moments are standardised afresh, so each round resolves finer detail."""
-    task = problem.task.replace(prior=region.box(problem.prior), moments=problem.task.moments.only(problem.names))
-    theta = problem.prior.from_normal(scores)
-    inside = region.holds(scores) & np.isfinite(task.prior.log_prob(theta))
     return Bank(
         task,
-        pd.DataFrame(theta[inside], columns=list(task.prior)),
-        pd.DataFrame(moments[inside][:, problem.used], columns=task.moments.names),
-        np.full(inside.sum(), task.lengths[0]),
+        pd.DataFrame(theta, columns=list(task.prior)),
+        pd.DataFrame(moments, columns=task.moments.names),
+        np.full(len(theta), task.lengths[0]),
     )
+
+
+def _relearnt(bank: Bank, paths: np.ndarray, seed: int) -> Bank:
+    """The bank's last rows, whose `paths` these are, with summaries that are learnt from them alone."""
+    latest = bank.take(np.arange(len(bank) - len(paths), len(bank)))
+    if len(latest) - latest.n_failed < FEWEST_TO_RELEARN:
+        return bank
+    theta = latest.theta.to_numpy()
+    task = learnt_from_paths(bank.task, theta, list(paths.transpose(0, 2, 1)), seed)
+    return _bank(task, theta, task.moments.compute(paths))
+
+
+def _observed(problem: Problem, posterior: Posterior, data: Data) -> np.ndarray:
+    """The data's values of the posterior's moments."""
+    if posterior.task.moments.names == problem.names:
+        return data.moments.to_numpy()[problem.used]
+    return posterior.task.moments.compute(data.paths)[0]
 
 
 def _log_ratio(problem: Problem, posterior: Posterior, scores: np.ndarray) -> np.ndarray:
@@ -126,7 +158,7 @@ def _log_ratio(problem: Problem, posterior: Posterior, scores: np.ndarray) -> np
 
 
 def _draws(problem: Problem, posterior: Posterior, data: Data, n: int = DRAWS) -> np.ndarray:
-    return posterior.sample(data.moments.to_numpy()[problem.used], n, problem.seed)[0]
+    return posterior.sample(_observed(problem, posterior, data), n, problem.seed)[0]
 
 
 def _draws_by_likelihood(problem: Problem, likelihood: Likelihood, region: Region, data: Data) -> np.ndarray:

@@ -16,7 +16,7 @@ from sbi_abm.models.priors import Marginal, Prior, Share
 LogRatio = Callable[[np.ndarray], np.ndarray]  # of a posterior to the prior, at rows of scores
 
 TAIL = 5e-4  # the share of a posterior's own draws that lie below its threshold
-MARGIN = 1.0  # nats by which that threshold is then lowered, for a network that is still rough
+MARGIN = 2.0  # nats by which that threshold is then lowered, for a network that is still rough
 LEAST_KEPT = 0.04  # of the last region: a network that would cut deeper has seen too few rows near the data
 POOL = 30_000  # weighted points that stand for a region
 COMPONENTS = 8
