@@ -16,6 +16,7 @@ nav:
   - Fitting:
       - Reading data: data.md
       - Reading a result: results.md
+      - Real data: real-data.md
       - Many assets, rolling windows: many.md
       - Figures and reports: figures.md
       - The command line: commands.md
