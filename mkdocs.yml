@@ -70,7 +70,10 @@ plugins:
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, returns_multiple_items: false }
             # Private names, and the methods that only the package itself calls.
-            filters: ["!^_", "!^(arrays|description|failure|from_record|input_values|is_built_in|paths_job|required_draws|simulator|to_record)$"]
+            filters:
+              - "!^_"
+              - "!^(arrays|check_arguments|description|failure|forecaster|input_values|is_built_in|paths_job)$"
+              - "!^(from_record|log_density|request|required_draws|simulator|to_record|ARGUMENTS)$"
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -7,11 +7,26 @@ from typing import Any
 
 
 class InputError(ValueError):
-    """Wrong input. The message says what was expected, what came, and what to do."""
+    """Wrong input. The message says what was expected, what came, and what to do.
+
+    Example:
+        >>> sa.Uniform(1, 0)
+        Traceback (most recent call last):
+        sbi_abm.errors.InputError: The prior uniform 1..0 is empty: low must be below high. ...
+    """
 
 
 class ModelError(InputError):
-    """A user's model or moment raised, did not compile, or returned the wrong shape."""
+    """A user's model or moment raised, did not compile, or returned the wrong shape.
+
+    Example:
+        >>> @sa.model(size=sa.Uniform(0, 1))
+        ... def short(theta, length, rng):
+        ...     return np.zeros(3)
+        >>> sa.Task(short).paths()
+        Traceback (most recent call last):
+        sbi_abm.errors.ModelError: ...
+    """
 
 
 def unknown(kind: str, name: object, choices: Iterable[str]) -> InputError:

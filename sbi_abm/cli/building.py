@@ -143,7 +143,7 @@ def train(
         bank = sa.simulate(task, recipe["rows"], **running.options | {"seed": settings["seed"]})
     else:
         bank = sa.Bank.load(source)
-    given = {
+    given: dict = {
         "estimator": estimator,
         "trainer": trainer,
         "epochs": epochs,

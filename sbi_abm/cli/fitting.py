@@ -92,7 +92,7 @@ def fit(
     narrower = shared.marginals(shared.assignments(reweight), task.model.prior)
     left_out = shared.listed(without) + (_left_out(task, setup.moments) if stored and setup.moments else [])
     query: dict = {"without": left_out, "strict": strict, "seed": running.seed}
-    options = query | running.options | settings | {"budget": budget}
+    options: dict = query | running.options | settings | {"budget": budget}
     assets = _read_all(data, reading, task)
     style = "json" if json else "csv" if csv else "latex" if latex else "text"
 
@@ -134,9 +134,10 @@ def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | N
         raise InputError(
             "A stored checkpoint or bank has its own prior. Leave out --prior and --fixed, or simulate afresh."
         )
-    own = {"model": model, "moments": shared.chosen_moments(setup.moments)}
+    own: dict = {"model": model, "moments": shared.chosen_moments(setup.moments)}
     if bank:
         return sa.Bank.load(bank, **own)
+    assert checkpoint
     if method == "stepwise":
         return sa.load_stepwise(checkpoint, **own)
     posterior = sa.load(checkpoint, **own)

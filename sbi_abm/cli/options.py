@@ -123,7 +123,7 @@ def marginals(texts: dict[str, str], own: Mapping) -> dict:
         except ValueError:
             raise InputError(f"Expected {name}=LOW:HIGH or {name}=log:LOW:HIGH, but got {text!r}.") from None
         if name in own and own[name].discrete:
-            return sa.Integer(low, high)
+            return sa.Integer(low, high)  # type: ignore[arg-type]  # it refuses a fraction itself
         return (sa.LogUniform if text.startswith("log:") else sa.Uniform)(low, high)
 
     return {name: marginal(name, str(text)) for name, text in texts.items()}

@@ -152,7 +152,7 @@ def rank(
     shared.check_report(report, force)
     tasks = [Setup().task(name, series=reading.series) for name in shared.listed(model) or MODELS]
     series = reading.one(data, tasks[0])
-    options = {"moments": shared.chosen_moments(moments), "budget": budget, "without": shared.listed(without)}
+    options: dict = {"moments": shared.chosen_moments(moments), "budget": budget, "without": shared.listed(without)}
     ranking = sa.rank(tasks, series, **options, **running.options)
     if json:
         models, confusion = ranking.table.to_dict("index"), ranking.confusion.to_dict("index")

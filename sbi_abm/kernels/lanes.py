@@ -35,7 +35,13 @@ NUMBER: Any = None
 
 
 class SlowStepWarning(UserWarning):
-    """A step model runs correctly, but one path at a time."""
+    """A step model runs correctly, but one path at a time.
+
+    Example:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=sa.SlowStepWarning):
+        ...     paths = task.paths()
+    """
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,18 @@ def _expm1_near_zero(r: f32) -> f32:
 
 @_standing_in_for(np.exp)
 def exp(x: Any) -> Any:
-    """e^x as 2^n e^r with |r| < 0.35. Zero below -87, infinite above 88."""
+    """e^x as 2^n e^r with |r| < 0.35. Zero below -87, infinite above 88.
+
+    Args:
+        x: A number, which is taken in single precision.
+
+    Returns:
+        The result. Inside `sa.jit` it does not keep a loop from vectorising.
+
+    Example:
+        >>> round(float(sa.exp(1.0)), 3)
+        2.718
+    """
     v = f32(x)
     n = np.rint(v * f32(1 / np.log(2)))
     r = v - n * f32(LN2_HIGH) - n * f32(LN2_LOW)
@@ -82,7 +93,18 @@ def log_of_positive(v: f32) -> f32:
 
 @_standing_in_for(np.log)
 def log(x: Any) -> Any:
-    """The natural logarithm."""
+    """The natural logarithm.
+
+    Args:
+        x: A number, which is taken in single precision.
+
+    Returns:
+        The result. Inside `sa.jit` it does not keep a loop from vectorising.
+
+    Example:
+        >>> round(float(sa.log(10.0)), 3)
+        2.303
+    """
     v = f32(x)
     y = log_of_positive(v) if v < f32(np.inf) else v
     y = f32(-np.inf) if v < TINY else y
@@ -106,7 +128,18 @@ def log1p(x: Any) -> Any:
 
 @_standing_in_for(np.tanh)
 def tanh(x: Any) -> Any:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    Args:
+        x: A number, which is taken in single precision.
+
+    Returns:
+        The result. Inside `sa.jit` it does not keep a loop from vectorising.
+
+    Example:
+        >>> round(float(sa.tanh(0.5)), 3)
+        0.462
+    """
     v = f32(x)
     e = expm1(f32(-2) * abs(v))
     return np.copysign(e / (e + f32(2)), v)

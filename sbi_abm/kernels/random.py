@@ -75,7 +75,19 @@ def _hash(key: Any, counter: Any) -> u32:
 
 @inline
 def random_key(rng: np.random.Generator) -> u32:
-    """A key for `uniform_pair` or `normal_pair`. Draw a new one for each period and each use."""
+    """A key for `uniform_pair` or `normal_pair`. Draw a new one for each period and each use.
+
+    Args:
+        rng: The generator that the model was given.
+
+    Returns:
+        32 random bits.
+
+    Example:
+        >>> key = sa.random_key(np.random.default_rng(0))
+        >>> sa.uniform_pair(key, 7) == sa.uniform_pair(key, 7)
+        True
+    """
     return u32(rng.random() * 2.0**32)
 
 
@@ -87,12 +99,38 @@ def _centred(bits: u32) -> f32:
 
 @inline
 def uniform_pair(key: u32, agent: int) -> tuple[f32, f32]:
-    """Two independent U(-1, 1) numbers of 16 bits each for this agent."""
+    """Two independent U(-1, 1) numbers of 16 bits each for this agent.
+
+    Args:
+        key: From `random_key`.
+        agent: The agent's number. The same key and agent give the same pair.
+
+    Returns:
+        The pair, in single precision.
+
+    Example:
+        >>> whim, _ = sa.uniform_pair(sa.random_key(np.random.default_rng(0)), 7)
+        >>> -1 <= whim <= 1
+        True
+    """
     bits = _hash(key, agent)
     return _centred(bits), _centred(u32(bits >> u32(16)))
 
 
 @inline
 def normal_pair(key: u32, agent: int) -> tuple[f32, f32]:
-    """Two independent N(0, 1) numbers for this agent."""
+    """Two independent N(0, 1) numbers for this agent.
+
+    Args:
+        key: From `random_key`.
+        agent: The agent's number. The same key and agent give the same pair.
+
+    Returns:
+        The pair, in single precision.
+
+    Example:
+        >>> key = sa.random_key(np.random.default_rng(0))
+        >>> np.std([sa.normal_pair(key, agent) for agent in range(1000)], axis=0).round(1)
+        array([1., 1.])
+    """
     return box_muller(_hash(key, 2 * agent), _hash(key, 2 * agent + 1))

@@ -38,6 +38,10 @@ def fit(task: Task | Model | str, returns: Any, method: str = "npe", **options: 
 
     Returns:
         The fit, with its verdict.
+
+    Example:
+        >>> sa.fit(task, returns, "abc", budget=1000).method
+        'abc'
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)

@@ -42,10 +42,20 @@ class Model(HoldsCode):
     """A simulator with its prior. Calling it calls the decorated function.
 
     Attributes:
+        name: The function's.
+        function: As it was written.
+        prior: Of all its parameters, in the order of `theta`.
         kinds: "returns" or "levels" for each output: the series, then the hidden ones. Empty if it gives moments.
-        moments: The set that a task takes unless given another; or the names of the moments that the function gives.
+        hidden: The outputs that data do not usually show.
+        inputs: The series that it is given.
         held: The parameters that stay at their defaults unless a task gives them a prior.
+        burn_in: Periods that are simulated first and dropped.
+        moments: The set that a task takes unless given another; or the names of the moments that the function gives.
         period: What one period stands for, such as "daily". None if it is whatever a row of data is.
+
+    Example:
+        >>> task.model.name, task.model.series
+        ('garch', ('returns',))
     """
 
     name: str
@@ -277,6 +287,13 @@ def model(
 
     Returns:
         The decorator.
+
+    Example:
+        >>> @sa.model(size=sa.LogUniform(0.1, 5))
+        ... def noise(theta, length, rng):
+        ...     return theta[0] * rng.standard_normal(length)
+        >>> sa.Task(noise, length=100).paths({"size": 2}, n=3).shape
+        (3, 100)
     """
     # A parameter may be called `period` too, and has to keep its place among the others.
     period = prior.pop("period") if isinstance(prior.get("period"), str) else None

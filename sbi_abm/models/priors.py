@@ -33,11 +33,25 @@ class Marginal:
     discrete: ClassVar[bool] = False
 
     def from_unit(self, unit: np.ndarray) -> np.ndarray:
-        """The quantile function: the value below which each share `unit` of the prior lies."""
+        """The quantile function.
+
+        Args:
+            unit: Shares of the prior, in any shape.
+
+        Returns:
+            The value below which each share lies.
+        """
         raise NotImplementedError
 
     def to_unit(self, value: np.ndarray) -> np.ndarray:
-        """The distribution function: the share of the prior below each `value`."""
+        """The distribution function.
+
+        Args:
+            value: Values of the parameter, in any shape.
+
+        Returns:
+            The share of the prior below each.
+        """
         raise NotImplementedError
 
     def log_density(self, value: np.ndarray) -> np.ndarray:
@@ -45,7 +59,12 @@ class Marginal:
         raise NotImplementedError
 
     def cut(self, low: float, high: float) -> Self:
-        """This prior, given that the value lies between `low` and `high`."""
+        """This prior, given that the value lies between two bounds.
+
+        Args:
+            low: The least value.
+            high: The greatest.
+        """
         return replace(self, low=max(low, self.low), high=min(high, self.high))  # type: ignore[type-var]
 
     def __post_init__(self) -> None:
@@ -247,7 +266,7 @@ class Integer(Marginal):
         return np.where(value == np.rint(value), -log(self.count), -np.inf)
 
     def cut(self, low: float, high: float) -> Self:
-        """A range that holds a single value keeps a neighbour too, since a prior needs two."""
+        # A range that holds a single value keeps a neighbour too, since a prior needs two.
         first = min(ceil(max(low, self.low)), self.high - 1)
         last = max(floor(min(high, self.high)), first + 1)
         return replace(self, low=first, high=last)

@@ -173,10 +173,25 @@ def step_model(
     Args:
         state: The number of state variables, which start at zero, or their initial values.
         shocks: How many N(0, 1) numbers the step gets in each period.
+        burn_in: As in `model`.
+        observes: As in `model`.
+        series: As in `model`.
+        hidden: As in `model`.
         inputs: The names of series that are given. The step then takes a last argument, a tuple of this period's.
+        held: As in `model`.
+        moments: As in `model`.
+        **prior: The prior of each parameter, in the order of `theta`, and `period=` as in `model`.
 
     Returns:
         The decorator.
+
+    Example:
+        >>> @sa.step_model(state=1, shocks=1, memory=sa.Uniform(0, 0.9))
+        ... def autoregression(theta, state, shocks):
+        ...     x = theta[0] * state[0] + shocks[0]
+        ...     return (x,), x
+        >>> autoregression((0.5,), (2.0,), (0.25,))  # one period, by hand
+        ((1.25,), 1.25)
     """
     if isinstance(observes, str) and observes == "moments":
         raise InputError("A step model gives series. For a simulator that returns moments, use @sa.model.")

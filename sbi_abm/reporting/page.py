@@ -42,6 +42,10 @@ def report(subject: Any, path: PathLike, *, command: str | None = None, level: f
         path: The HTML file.
         command: Quoted in the page, for repeating the run.
         level: Of a single fit's intervals.
+
+    Example:
+        >>> sa.report(fit.summary(), "table.html")
+        >>> sa.report(fit, "fit.html")  # doctest: +SKIP
     """
     describe = next((describe for kind, describe in PAGES.items() if isinstance(subject, kind)), None)
     if describe is None:

@@ -17,6 +17,10 @@ class Finding:
             model does not fit, so the verdict cannot be "consistent".
         text: The finding in full sentences.
         brief: The clause that stands for it in the verdict, such as "one day drives the answer".
+
+    Example:
+        >>> {finding.severity for finding in fit.found} <= {"note", "caution", "misfit"}
+        True
     """
 
     kind: str

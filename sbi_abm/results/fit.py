@@ -60,6 +60,12 @@ class Fit:
         predicted: The facts of fresh paths from the answer, a row each; None without the model.
         learnt: The network or emulator, for use again. It is not saved with the fit.
         stored_networks: Those of its forecasts, as a file held them.
+
+    Example:
+        >>> list(fit.estimate.index)
+        ['sigma', 'decay', 'reaction', 'asymmetry', 'nu']
+        >>> fit.interval(0.5).shape
+        (5, 2)
     """
 
     task: Task
@@ -80,7 +86,11 @@ class Fit:
     stored_networks: tuple[sealed.Record, ...] = ()
 
     def interval(self, level: float = 0.9) -> pd.DataFrame:
-        """The columns `low` and `high`, by parameter: the central interval that holds `level` of the draws."""
+        """The columns `low` and `high`, by parameter: the central interval that holds `level` of the draws.
+
+        Args:
+            level: The share of the draws that an interval holds.
+        """
         check_level(level)
         bounds = self.draws.quantile([(1 - level) / 2, (1 + level) / 2]).T.set_axis(["low", "high"], axis=1)
         bounds[self.task.prior.discrete] = bounds[self.task.prior.discrete].round()
@@ -88,7 +98,11 @@ class Fit:
         return bounds.assign(low=bounds["low"].clip(upper=self.estimate), high=bounds["high"].clip(lower=self.estimate))
 
     def summary(self, level: float = 0.9) -> pd.DataFrame:
-        """By parameter: its meaning, estimate and interval, and how far the data narrowed its prior."""
+        """By parameter: its meaning, estimate and interval, and how far the data narrowed its prior.
+
+        Args:
+            level: The share of the draws that an interval holds.
+        """
         prior = self.task.prior
         table = self.interval(level).assign(estimate=self.estimate, meaning=[one.meaning for one in prior.values()])
         if len(self.draws):
@@ -117,7 +131,11 @@ class Fit:
         return tuple(finding.text for finding in self.found if finding.kind not in conclusion.KINDS)
 
     def predictive(self, level: float = 0.95) -> pd.DataFrame:
-        """Each fact beside the band that the fitted model gives it, those not used in fitting included."""
+        """Each fact beside the band that the fitted model gives it, those not used in fitting included.
+
+        Args:
+            level: The share of the simulated paths that a band holds.
+        """
         check_level(level)
         return predictive.table(self.task, self.observed, self._predicted, self.used, self.verdict.failed, level)
 
@@ -134,7 +152,11 @@ class Fit:
         return predictive.simulate_facts(Runner(task), draws, paths, self.seed, zeros)
 
     def reweight(self, prior: Mapping[str, Marginal]) -> "Fit":
-        """The fit under a narrower prior for some parameters, from the same draws. Its facts are checked again."""
+        """The fit under a narrower prior for some parameters, from the same draws. Its facts are checked again.
+
+        Args:
+            prior: The new prior of those parameters, by name.
+        """
         task = self.task.replace(prior=prior)
         rng = seeding.generator(self.seed, "reweight")
         draws, effective = reweighting.resample(self.required_draws(), self.task.prior, task.prior, rng)
@@ -293,7 +315,11 @@ class Fit:
         return self.draws.to_numpy()
 
     def to_dict(self, level: float = 0.9) -> dict:
-        """Plain values for JSON, with None for what is undefined."""
+        """Plain values for JSON, with None for what is undefined.
+
+        Args:
+            level: The share of the draws that an interval holds.
+        """
         record = {
             "model": self.task.model.name,
             "method": self.method,
@@ -311,7 +337,11 @@ class Fit:
         return tables.plain(record)
 
     def to_csv(self, level: float = 0.9) -> str:
-        """The summary, with the verdict and the findings on every row."""
+        """The summary, with the verdict and the findings on every row.
+
+        Args:
+            level: The share of the draws that an interval holds.
+        """
         table = self.summary(level).reset_index(names="parameter")
         table["verdict"] = self.verdict.status
         table["failed"] = " ".join(self.verdict.failed)
@@ -320,7 +350,11 @@ class Fit:
         return tables.to_csv(table)
 
     def to_latex(self, level: float = 0.9) -> str:
-        """A booktabs table, with the verdict as its caption and the findings below it."""
+        """A booktabs table, with the verdict as its caption and the findings below it.
+
+        Args:
+            level: The share of the draws that an interval holds.
+        """
         caption = f"{self.task.model.name} by {self.method}, with {level:.0%} intervals. Verdict: {self.verdict}"
         shown = self.summary(level)[["meaning", "estimate", "low", "high", "narrowed"]]
         return tables.to_latex(shown, caption, self.findings())
@@ -334,7 +368,11 @@ class Fit:
         return from_dict({"posterior": posterior}, attrs={"posterior": attributes})
 
     def save(self, path: PathLike) -> None:
-        """Writes all but `learnt` to `path`, for `Fit.load`. A network that forecasts have used goes with it."""
+        """Writes all but `learnt` to `path`, for `Fit.load`. A network that forecasts have used goes with it.
+
+        Args:
+            path: The file.
+        """
         header, arrays = self.observed.to_record()
         header |= {name: getattr(self, name) for name in STORED_AS_THEY_ARE}
         header |= {
@@ -355,7 +393,13 @@ class Fit:
 
     @classmethod
     def load(cls, path: PathLike, *, model: str | Model | None = None, moments: MomentsLike | None = None) -> "Fit":
-        """Opens a saved fit. Supply your own `model` and `moments` again to simulate from it."""
+        """Opens a saved fit. Supply your own `model` and `moments` again to simulate from it.
+
+        Args:
+            path: The file.
+            model: Your own model, again: no file holds code.
+            moments: Your own moments, again.
+        """
         with sealed.opened("fit", path) as (header, arrays):
             task = Task.from_record(header["task"], model, moments)
             verdict = Verdict.from_record(header["verdict"])

@@ -45,10 +45,18 @@ class Bank:
     """Simulations, a row for each. A failed one keeps its parameters, and its moments are NaN.
 
     Attributes:
+        task: What was simulated.
+        theta: The parameters, shape (rows, parameters).
+        moments: What they gave, shape (rows, moments).
+        lengths: Of each row's path, shape (rows,).
         seed: That of `simulate`. None for rows that were made elsewhere, or picked out.
         fingerprint: By which an edited model is refused. None for rows that were made elsewhere.
         stream: The version of the random numbers.
         start: The number of the first row, in a part of a larger bank.
+
+    Example:
+        >>> bank.theta.shape, bank.n_failed
+        ((2000, 5), 0)
     """
 
     task: Task
@@ -74,10 +82,15 @@ class Bank:
 
     @property
     def n_failed(self) -> int:
+        """The number of rows that `failed`."""
         return int(self.failed.sum())
 
     def take(self, rows: np.ndarray | slice) -> "Bank":
-        """Some of the rows. Only the first n of a bank can be extended."""
+        """Some of the rows. Only the first n of a bank can be extended.
+
+        Args:
+            rows: A slice, row numbers, or a mask of shape (rows,).
+        """
         leading = isinstance(rows, slice) and not rows.start and not rows.step
         chosen = {name: array[rows] for name, array in self.arrays().items()}
         if leading:
@@ -91,7 +104,13 @@ class Bank:
         return self.take(~seen) if seen.any() else self
 
     def extend(self, n: int, *, threads: int | None = None, client: Any = None) -> "Bank":
-        """This bank with `n` more rows: the same as if they had been asked for at the start."""
+        """This bank with `n` more rows: the same as if they had been asked for at the start.
+
+        Args:
+            n: How many rows to add.
+            threads: Cores to simulate on; by default all.
+            client: A Dask client to simulate on, or its scheduler's address.
+        """
         if self.seed is None or self.stream != seeding.STREAM_VERSION:
             raise InputError("This bank's rows do not come from this release's `simulate`, so it cannot be extended.")
         runner = Runner(self.task, whole_number("n", n), threads, client)
@@ -100,12 +119,23 @@ class Bank:
         return draw_bank(runner, rows, self.seed, "bank", self.arrays(), fingerprint=self.fingerprint, start=self.start)
 
     def save(self, path: PathLike) -> None:
+        """Writes the bank, for `Bank.load`. A file that is there is replaced.
+
+        Args:
+            path: The file.
+        """
         header = _header(self.task, self.seed, self.stream, self.start)
         bank_file.save(path, bank_file.Contents(header, self.fingerprint, self.arrays()))
 
     @classmethod
     def load(cls, path: PathLike, *, model: str | Model | None = None, moments: MomentsLike | None = None) -> "Bank":
-        """Supply your own `model` and `moments` again to simulate from the bank's task; training needs neither."""
+        """Supply your own `model` and `moments` again to simulate from the bank's task; training needs neither.
+
+        Args:
+            path: The file.
+            model: Your own model, again: no file holds code.
+            moments: Your own moments, again.
+        """
         stored = bank_file.load(path)
         bank = _stored(Task.from_record(stored.header["task"], model, moments), stored)
         _check_model(bank)
@@ -118,6 +148,7 @@ class Bank:
         """A bank of simulations that were made elsewhere. The task needs no model: see `Task(None, ...)`.
 
         Args:
+            task: Gives the prior, and the names of the moments or series.
             theta: (n, parameters), as an array or with named columns. They must be draws from the task's prior.
             paths: (n, length), or (n, length, series); or a list with an array or a frame for each row.
             moments: In place of paths: (n, moments), as an array or with named columns. NaN marks a failed run.
@@ -176,7 +207,9 @@ def simulate(
     """Simulates a bank, in which row i depends on the seed and i alone.
 
     Args:
+        task: A task, a model, or a model's name.
         n: How many rows.
+        seed: Fixes the result.
         threads: Cores to simulate on; all by default.
         start: The number of the first row, to make a part for `Bank.merge`.
         client: A Dask client, or a scheduler's address.
@@ -185,6 +218,10 @@ def simulate(
 
     Returns:
         The rows start, ..., start + n - 1.
+
+    Example:
+        >>> sa.simulate(sa.Task("garch", "basic", 500), 100).moments.shape
+        (100, 4)
     """
     task = as_task(task)
     n = whole_number("n", n)

@@ -25,6 +25,11 @@ class Observed:
     Attributes:
         moments: By name, or in the task's order. Any that it lacks are left out of the fit.
         length: Of the series that they were taken from. A model that gives no series needs none.
+
+    Example:
+        >>> table = sa.Observed({"variance": 1.2, "kurtosis": 5.0, "acf_abs_1": 0.2}, length=1000)
+        >>> sa.fit_abc(bank, table).used
+        ('variance', 'kurtosis', 'acf_abs_1')
     """
 
     moments: Any

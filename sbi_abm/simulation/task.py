@@ -47,6 +47,13 @@ class Task(HoldsCode):
         stride: The model's periods in one row.
         kinds: "returns" or "levels" for each observed series, in order. Empty where the model gives moments.
         lengths: (shortest, longest); (1, 1) where there is no series.
+
+    Example:
+        >>> task = sa.Task("garch", "basic", length=500, fixed={"asymmetry": 0})
+        >>> list(task.prior)
+        ['sigma', 'decay', 'reaction', 'nu']
+        >>> task.moments(task.paths({"sigma": 2}, n=10)).shape
+        (10, 4)
     """
 
     def __init__(
@@ -124,6 +131,7 @@ class Task(HoldsCode):
 
     @property
     def blemishes(self) -> bool:
+        """Whether its banks show returns as real files do."""
         return self._asked_for_blemishes is not False and bool(self.moments.is_sign.any())
 
     @property
@@ -198,6 +206,9 @@ class Task(HoldsCode):
         """This task with other `moments`, `length` and so on, or with more entries in `prior` or `fixed`.
 
         What was left to its default follows the change: the length follows the inputs, and the moments the series.
+
+        Args:
+            **changes: Any of the arguments of `Task`.
         """
         prior = dict(changes.pop("prior", {}))
         fixed = dict(changes.pop("fixed", {}))
@@ -237,8 +248,11 @@ class Task(HoldsCode):
 
         Args:
             theta: By name, or an array in the order of `prior`. Parameters that are not given take their defaults.
+            n: How many paths, at one set of values.
+            seed: Fixes the result.
             length: By default the task's.
             series: Any of the model's outputs, in place of the observed ones. The shocks are the same.
+            threads: Cores to simulate on; by default all.
 
         Returns:
             An array (n, length) for one series, and (n, length, series) for several.

@@ -29,6 +29,10 @@ def load(source: PathLike, *, model: str | Model | None = None, moments: Moments
 
     Returns:
         The posterior. A model or moment that no longer behaves as it did in training is refused.
+
+    Example:
+        >>> sa.load("garch").task.length
+        (250, 30000)
     """
     shipped = shipped_checkpoints()
     path = shipped.get(source, source) if isinstance(source, str) else source

@@ -37,6 +37,10 @@ def fit_npe(task: Task | Model | str, returns: Any, **options: Any) -> Fit:
 
     Returns:
         The fit. Its `learnt` is the posterior, which serves other data of this length.
+
+    Example:
+        >>> fit = sa.fit_npe(task, returns, budget=500, epochs=1)  # a trial; leave both out in earnest
+        >>> fit.learnt.save("garch.safetensors")
     """
     for name in options.keys() - {*TRAINING_OPTIONS, *Options.__annotations__}:
         raise unknown("option of npe:", name, [*Options.__annotations__, *TRAINING_OPTIONS])

@@ -34,6 +34,10 @@ class Posterior(Sampler):
         fingerprint: The model's behaviour in training, by which an edited one is refused.
         training: How it was trained, and how it did on held-out rows.
         next_step: The network behind its fits' forecasts, if it was trained with one.
+
+    Example:
+        >>> posterior.fit(returns, without=["hill"], draws=500).draws.shape
+        (500, 5)
     """
 
     fingerprint: np.ndarray | None = None
@@ -90,14 +94,22 @@ class Posterior(Sampler):
         return many.fit_many(self, min(self._checking_paths, MANY_FITS_PATHS), frame, window, step, **options)
 
     def for_period(self, period: str | None) -> "Posterior":
-        """The same network for data of another name of period: with "row", each row is one of the model's periods."""
+        """The same network for data of another name of period: with "row", each row is one of the model's periods.
+
+        Args:
+            period: Such as "daily", or "row".
+        """
         task = self.task.replace(period=period)
         if task.stride != self.task.stride:
             raise InputError(f"This posterior was not trained for {period or task.model.period} data. Train another.")
         return replace(self, task=task)
 
     def to_sbi(self, length: int | None = None) -> Any:
-        """An sbi `DirectPosterior` over theta given raw moments, for sbi's own diagnostics and plots."""
+        """An sbi `DirectPosterior` over theta given raw moments, for sbi's own diagnostics and plots.
+
+        Args:
+            length: Of the series, where the network serves a range of lengths.
+        """
         from sbi_abm.networks import bridge
 
         length = int(self._lengths(length, 1)[0])
@@ -106,7 +118,11 @@ class Posterior(Sampler):
         return bridge.to_sbi(self.task.prior, bridge.OverTheta(self.density, len(self.task.moments), sample, log_prob))
 
     def save(self, path: PathLike) -> None:
-        """Writes a checkpoint, which `sa.load` opens."""
+        """Writes a checkpoint, which `sa.load` opens.
+
+        Args:
+            path: The file.
+        """
         header, arrays = self.density.to_record()
         header |= {
             "task": self.task.to_record(),

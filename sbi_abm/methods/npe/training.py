@@ -57,6 +57,11 @@ def train(
 
     Returns:
         The posterior. Its `training` holds the losses by epoch, and the checks.
+
+    Example:
+        >>> trained = sa.train(bank, epochs=1)  # a trial; leave epochs out in earnest
+        >>> trained.task.length
+        1000
     """
     if not isinstance(bank, Bank):
         raise InputError(f"Expected a Bank, but got {type(bank).__name__}. Make one with sa.simulate or sa.Bank.load.")

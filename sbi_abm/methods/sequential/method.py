@@ -50,6 +50,9 @@ def fit_sequential(
 
     Returns:
         The fit. Its `learnt` is the last round's posterior, which refuses any other data.
+
+    Example:
+        >>> sa.fit_sequential(task, returns, budget=2400).tables["rounds"]  # doctest: +SKIP
     """
     task = as_task(task)
     rounds = whole_number("rounds", rounds)

@@ -63,6 +63,10 @@ def fit_stepwise(
 
     Returns:
         The fit, with no draws if it fails its check. Its `learnt` is a `Stepwise`, which serves other series.
+
+    Example:
+        >>> fit = sa.fit_stepwise(task, returns)  # doctest: +SKIP
+        >>> fit.learnt.save("steps.safetensors")  # doctest: +SKIP
     """
     task = as_task(task)
     solve = partial(_learn_and_answer, epochs=None if epochs is None else whole_number("epochs", epochs))
@@ -219,6 +223,9 @@ def load_stepwise(path: PathLike, model: str | Model | None = None, moments: Mom
 
     Returns:
         The network, whose `fit` takes data.
+
+    Example:
+        >>> fit = sa.load_stepwise("steps.safetensors").fit(returns)  # doctest: +SKIP
     """
     with sealed.opened(KIND, path) as (header, arrays):
         task = Task.from_record(header["task"], model, moments)

@@ -59,7 +59,21 @@ def posterior(
     parameters: Iterable[str] | None = None,
     truth: Mapping[str, float] | None = None,
 ) -> np.ndarray:
-    """One fit, or several overlaid, on a square array of axes. Contours hold 90% and 50% of the draws."""
+    """One fit, or several overlaid, on a square array of axes. Contours hold 90% and 50% of the draws.
+
+    Args:
+        fits: One fit, or a list or dict of them.
+        axes: Where to draw: as many axes as there are panels, or an empty figure. By default a new figure.
+        parameters: Those to draw; by default all.
+        truth: Values to mark, by parameter.
+
+    Returns:
+        The panels, shape (parameters, parameters).
+
+    Example:
+        >>> sa.plots.posterior(fit, parameters=["sigma", "nu"]).shape
+        (2, 2)
+    """
     named = _labelled(fits)
     drawn = {label: fit for label, fit in named.items() if len(fit.draws)}
     if not drawn:

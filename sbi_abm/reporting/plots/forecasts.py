@@ -28,6 +28,9 @@ def fan(fit: Fit, axes: Target = None, *, paths: np.ndarray | None = None) -> np
 
     Returns:
         The panels.
+
+    Example:
+        >>> panels = sa.plots.fan(fit)  # doctest: +SKIP
     """
     canvas.expect(fit, Fit, "sa.fit")
     frame = fit.forecaster.frame
@@ -67,6 +70,9 @@ def hidden(fit: Fit, axes: Target = None, *, series: Iterable[str] | None = None
 
     Returns:
         The panels.
+
+    Example:
+        >>> panels = sa.plots.hidden(sa.fit("market", returns))  # doctest: +SKIP
     """
     canvas.expect(fit, Fit, "sa.fit")
     table = fit.hidden(series)

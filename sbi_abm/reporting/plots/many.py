@@ -30,6 +30,18 @@ def rolling(table: pd.DataFrame, axes: Target = None, *, parameters: Iterable[st
     """A panel for each parameter through time, below a strip of verdicts; with one row an asset, a panel for each.
 
     A line breaks wherever other moments are set aside than before, since that alone can move the estimate.
+
+    Args:
+        table: From `posterior.fit_many`.
+        axes: Where to draw: as many axes as there are panels, or an empty figure. By default a new figure.
+        parameters: Those to draw; by default all.
+
+    Returns:
+        The panels.
+
+    Example:
+        >>> table = posterior.fit_many(returns, window=500, step=250)
+        >>> panels = sa.plots.rolling(table, parameters=["sigma"])
     """
     if not parameters_of(table) or table.empty:
         raise InputError("Expected the table that fit_many returns, with at least one row.")

@@ -14,7 +14,18 @@ from sbi_abm.results.tables import cell
 
 
 def convergence(fit: Fit, axes: Target = None) -> Axes:
-    """A network's loss by epoch, or a search's distance or tolerance by the simulations spent."""
+    """A network's loss by epoch, or a search's distance or tolerance by the simulations spent.
+
+    Args:
+        fit: The result of any method.
+        axes: Where to draw: as many axes as there are panels, or an empty figure. By default a new figure.
+
+    Returns:
+        The panel.
+
+    Example:
+        >>> panel = sa.plots.convergence(fit)
+    """
     canvas.expect(fit, Fit, "sa.fit")
     history = fit.tables.get("history")
     if history is None or history.empty:
@@ -38,7 +49,18 @@ def convergence(fit: Fit, axes: Target = None) -> Axes:
 
 
 def loss_surface(surface: LossSurface, axes: Target = None) -> np.ndarray:
-    """Two panels: the distance over both parameters, and two cuts through it with their Monte Carlo error."""
+    """Two panels: the distance over both parameters, and two cuts through it with their Monte Carlo error.
+
+    Args:
+        surface: From `sa.loss_surface`.
+        axes: Where to draw: as many axes as there are panels, or an empty figure. By default a new figure.
+
+    Returns:
+        The panels.
+
+    Example:
+        >>> panels = sa.plots.loss_surface(sa.loss_surface(fit, "sigma", "nu", points=5, paths=10))
+    """
     canvas.expect(surface, LossSurface, "sa.loss_surface")
     fit, distance, error = surface.fit, surface.distance.to_numpy(), surface.error.to_numpy()
     if np.isnan(distance).all():

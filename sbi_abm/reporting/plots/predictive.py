@@ -22,7 +22,19 @@ ROLES: dict[str, dict] = {
 
 
 def facts(fit: Fit, axes: Target = None, *, level: float = 0.95) -> Axes:
-    """Each fact of the data against the band that the fitted model gives it. Every row has a scale of its own."""
+    """Each fact of the data against the band that the fitted model gives it. Every row has a scale of its own.
+
+    Args:
+        fit: The result of any method.
+        axes: Where to draw: as many axes as there are panels, or an empty figure. By default a new figure.
+        level: The share of the simulated paths that a band holds.
+
+    Returns:
+        The panel.
+
+    Example:
+        >>> panel = sa.plots.facts(fit)
+    """
     canvas.expect(fit, Fit, "sa.fit")
     table = fit.predictive(level).dropna(subset="median")
     if table.empty:
@@ -62,7 +74,21 @@ def facts(fit: Fit, axes: Target = None, *, level: float = 0.95) -> Axes:
 
 
 def paths(fit: Fit, axes: Target = None, *, n: int = 3, seed: int = 0) -> np.ndarray:
-    """The data, if the fit has them, above `n` paths from the fit's draws. Each series has a column and a scale."""
+    """The data, if the fit has them, above `n` paths from the fit's draws. Each series has a column and a scale.
+
+    Args:
+        fit: The result of any method.
+        axes: Where to draw: as many axes as there are panels, or an empty figure. By default a new figure.
+        n: How many paths.
+        seed: Fixes the result.
+
+    Returns:
+        The panels.
+
+    Example:
+        >>> sa.plots.paths(fit, n=2).size
+        3
+    """
     canvas.expect(fit, Fit, "sa.fit")
     rows = []
     if fit.observed.frame is not None:
@@ -95,7 +121,20 @@ def paths(fit: Fit, axes: Target = None, *, n: int = 3, seed: int = 0) -> np.nda
 
 
 def bands(fit: Fit, axes: Target = None, *, n: int | None = None, seed: int = 0) -> np.ndarray:
-    """A panel for each series: the data within the 50% and 90% bands, period by period, of `n` paths from the fit."""
+    """A panel for each series: the data within the 50% and 90% bands, period by period, of `n` paths from the fit.
+
+    Args:
+        fit: The result of any method.
+        axes: Where to draw: as many axes as there are panels, or an empty figure. By default a new figure.
+        n: The paths behind the bands.
+        seed: Fixes the result.
+
+    Returns:
+        The panels.
+
+    Example:
+        >>> panels = sa.plots.bands(fit, n=50)
+    """
     canvas.expect(fit, Fit, "sa.fit")
     if n is None:
         n = min(BAND_PATHS, predictive.usual_paths(fit.task, fit.simulations) or BAND_PATHS)

@@ -19,6 +19,16 @@ def calibration(check: Check, axes: Target = None) -> np.ndarray:
     """Two panels for each parameter: its ranks, which should stay in the grey band, above its recovery.
 
     The last two are the joint test and the coverage by length. There are up to five columns, and rows as needed.
+
+    Args:
+        check: From `sa.check`.
+        axes: Where to draw: as many axes as there are panels, or an empty figure. By default a new figure.
+
+    Returns:
+        The panels.
+
+    Example:
+        >>> panels = sa.plots.calibration(sa.check(posterior, n=50, lengths=[500]))
     """
     canvas.expect(check, Check, "sa.check")
     findings = [*check.parameters["finding"].items(), ("all jointly", check.tarp)]
@@ -68,7 +78,18 @@ def _coverage(panel: Axes, coverage: pd.DataFrame) -> None:
 
 
 def ranking(result: Ranking, axes: Target = None) -> np.ndarray:
-    """Two panels: each model's probability, and how often its own simulations are taken for each model's."""
+    """Two panels: each model's probability, and how often its own simulations are taken for each model's.
+
+    Args:
+        result: From `sa.rank`.
+        axes: Where to draw: as many axes as there are panels, or an empty figure. By default a new figure.
+
+    Returns:
+        The panels.
+
+    Example:
+        >>> panels = sa.plots.ranking(sa.rank(["garch", "market"], returns))  # doctest: +SKIP
+    """
     canvas.expect(result, Ranking, "sa.rank")
     table, rows = result.table, np.arange(len(result.table))
     bars, matrix = row = canvas.panels(axes, (1, 2), (WIDTH + 0.6, 1.3 + 0.45 * len(table)))[0]
