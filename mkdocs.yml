@@ -37,6 +37,7 @@ nav:
       - reference/simulating.md
       - reference/fitting.md
       - reference/results.md
+      - Real data: real-data.md
       - reference/studies.md
       - reference/figures.md
   - About:

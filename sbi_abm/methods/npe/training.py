@@ -92,7 +92,8 @@ def train(
 
     posterior = Posterior(task, density, survey.reach, fingerprint=bank.fingerprint)
     if forecast_steps is not None:
-        next_step = learn_next_step(task, theta, seed, forecast_steps, device)
+        spread = task.prior.from_unit(seeding.uniforms(seed, "forecasts", 100_000, len(task.prior)))
+        next_step = learn_next_step(task, spread, seed, forecast_steps, device)
         posterior = replace(posterior, next_step=next_step)
     checks = _check(posterior, theta[:held_out], moments[:held_out], lengths[:held_out])
     training: dict = {
