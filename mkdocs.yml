@@ -68,6 +68,7 @@ plugins:
         python:
           paths: [.]
           options:
+            extensions: [docs/examples.py]
             docstring_section_style: list
             docstring_options: { warn_missing_types: false, returns_multiple_items: false }
             # Private names, and the methods that only the package itself calls.
