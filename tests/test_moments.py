@@ -151,3 +151,11 @@ def test_stacked_assets_are_not_one_series_and_a_bare_frame_holds_paths(sp500):
         with pytest.raises(sa.InputError, match="stacked assets"):
             Moments("basic")(stacked)
     assert Moments("mean")(pd.DataFrame(np.arange(6.0).reshape(2, 3)))["mean"].tolist() == [1, 4]
+
+
+@pytest.mark.parametrize("spoil", [np.round, np.tanh, np.exp, lambda x: x + 50, lambda x: 1e-20 * x**3])
+def test_hill_finds_its_quantile_among_ties_and_in_tails_unlike_those_of_returns(spoil):
+    paths = spoil(3 * np.random.default_rng(0).normal(size=(20, 1000))).astype(np.float32)
+    largest = np.log(np.sort(abs(paths).astype(float))[:, -51:])
+    expected = largest[:, 1:].mean(axis=1) - largest[:, 0]
+    assert Moments("hill").compute(paths)[:, 0] == pytest.approx(expected, rel=1e-4, abs=1e-6)

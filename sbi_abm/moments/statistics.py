@@ -11,6 +11,8 @@ RAW, ABSOLUTE, SQUARED = range(3)
 BLOCK = 8192  # float32 sums restart this often, so that long series lose no accuracy
 RESOLUTION = 1e-11  # a variance this small, relative to the squared mean, is float32 rounding
 HURST_SCALES = 4  # windows of 8, 16, 32 and 64 periods
+INTERPOLATIONS = 12  # of a quantile, before bisection takes over
+USUAL_SLOPE = 0.35 * 2**23 / np.log(2)  # bits by which a quantile of returns rises as its tail shrinks by a factor e
 
 
 @jit
@@ -41,17 +43,42 @@ def _transform(x: np.ndarray, series: int, unit: float, shift: float, out: np.nd
 
 
 @jit
-def _hill(x: np.ndarray) -> float:
-    """The mean log of the largest 5% of |x| over the next largest, found by bisection on the floats' bits."""
-    tail = len(x) // 20
-    low, high = -1, 0x7F800000
+def _cut(x: np.ndarray, tail: int, size: float) -> int:
+    """The bits of a float that `tail` of |x| exceed; among ties, of the lowest that no more exceed.
+
+    Bits rise with the logarithm, in which the log of a tail's count is nearly straight, so a few interpolations find
+    what bisection needs twenty passes for. `size` is the mean of |x|.
+    """
+    low = -1
+    high = 0x7F800000
+    excess_at_low = excess_at_high = 0.0  # the log of the count over `tail`; zero until it is known
+    guess = float(bits_of(f32(2.7 * size)))
+    tries = 0
     while high - low > 1:
-        middle, above = i32((low + high) >> 1), i32(0)
+        middle = i32(min(max(int(guess), low + 1), high - 1) if tries < INTERPOLATIONS else (low + high) >> 1)
+        above = i32(0)
         for t in range(len(x)):
             above = i32(above + i32(bits_of(abs(x[t])) > middle))
-        low = int(middle) if above >= tail else low
-        high = int(middle) if above <= tail else high
-    cut, next_largest = i32(high), i32(0)
+        if above == tail:
+            return int(middle)
+        excess = float(log_of_positive(f32((above + 0.5) / (tail + 0.5))))
+        if above > tail:
+            low, excess_at_low = int(middle), excess
+        else:
+            high, excess_at_high = int(middle), excess
+        guess = middle + USUAL_SLOPE * excess
+        if excess_at_low and excess_at_high:
+            guess = low + (high - low) * excess_at_low / (excess_at_low - excess_at_high)
+        tries += 1
+    return high
+
+
+@jit
+def _hill(x: np.ndarray, size: float) -> float:
+    """The mean log of the largest 5% of |x| over the next largest. `size` is the mean of |x|."""
+    tail = len(x) // 20
+    cut = i32(_cut(x, tail, size))
+    next_largest = i32(0)
     for t in range(len(x)):
         bits = bits_of(abs(x[t]))
         next_largest = max(next_largest, bits if bits <= cut else i32(0))
@@ -123,7 +150,7 @@ def measure(paths: np.ndarray, lengths: np.ndarray, plan: np.ndarray, moments: n
             missing = ((1 << series) | (statistic == LEVERAGE) << ABSOLUTE) & ~prepared
             for kind in range(3):
                 if missing >> kind & 1:
-                    rough = f32(_transform(x, kind, unit, 0.0, centred[kind][:n]))
+                    rough = f32(size / unit if kind == ABSOLUTE else _transform(x, kind, unit, 0.0, spare))
                     mean[kind] = rough + _transform(x, kind, unit, rough, centred[kind][:n])
                     squares[kind] = _dot(centred[kind][:n], centred[kind][:n], 0)
             prepared |= missing
@@ -143,7 +170,7 @@ def measure(paths: np.ndarray, lengths: np.ndarray, plan: np.ndarray, moments: n
                 else:
                     value = _dot(spare, c, 0) / np.sqrt(variation * n)
             elif statistic == HILL:
-                value = _hill(x)
+                value = _hill(x, size)
             elif statistic == ACF:
                 for lag in range(first, last + 1):
                     value += _dot(c, c, lag) / variation / (last - first + 1)
