@@ -37,7 +37,6 @@ nav:
       - reference/simulating.md
       - reference/fitting.md
       - reference/results.md
-      - Real data: real-data.md
       - reference/studies.md
       - reference/figures.md
   - About:

@@ -1,6 +1,6 @@
 """The shipped checkpoints on real series, on blemished simulations, and on series from models that they do not have.
 
-python -m benchmarks.real_markets [real | blemishes | wrong_models | weekly] [MODEL ...]
+python -m benchmarks.real_markets [real | blemishes | cost | wrong_models | weekly] [MODEL ...]
 
 The blemishes are written again here, plainly, so that the product's own are not their own judge.
 """
@@ -18,6 +18,7 @@ from scipy.signal import lfilter
 import sbi_abm as sa
 from benchmarks.reference import record
 from sbi_abm.diagnostics.calibration import coverage
+from sbi_abm.methods.npe.halves import compare_halves
 from sbi_abm.simulation.shipped import shipped_checkpoints
 
 LENGTH = 2500
@@ -79,7 +80,7 @@ def scored(posterior: sa.Posterior, truth: np.ndarray, paths: np.ndarray) -> dic
     return {"series": defined.sum(), "coverage": [covered.min(), covered.max()], "information_gain": gains.mean()}
 
 
-def blemishes(posterior: sa.Posterior, n: int = 500, fitted: int = 100) -> dict:
+def blemishes(posterior: sa.Posterior, n: int = 500, fitted: int = 60) -> dict:
     """Coverage on `n` series of each blemish and pair, and the verdicts of whole fits of the first `fitted`."""
     truth, paths = from_the_prior(posterior, n)
     rng = np.random.default_rng(0)
@@ -93,9 +94,23 @@ def blemishes(posterior: sa.Posterior, n: int = 500, fitted: int = 100) -> dict:
             "consistent": (table["verdict"] == "consistent").mean(),
             "blemish_named": table["findings"].str.contains("The data show").mean(),
         }
+    for name, scale in (("halves_differ", 1), ("halves_differ_after_a_doubling", 2)):
+        halved = paths[:, None] * np.repeat([1, scale], LENGTH // 2)
+        found = compare_halves(posterior, halved, np.tile(posterior.task.fitted, (n, 1)), 0)
+        figures[name] = np.mean([bool(one) for one in found])
     for length in (250, 2500, 20_000):
         figures[f"clean, {length} days"] = scored(posterior, *from_the_prior(posterior, 2000, length))
     return figures
+
+
+def cost(posterior: sa.Posterior, rows: int = 60_000) -> dict:
+    """The information gain on clean series of two networks that differ only in whether their banks had blemishes."""
+    truth, paths = from_the_prior(posterior, 3000)
+    gains = {}
+    for name, blemished in (("blemished", True), ("clean", False)):
+        task = sa.Task(posterior.task.model, length=LENGTH, blemishes=blemished)
+        gains[name] = scored(sa.train(sa.simulate(task, rows, threads=1)), truth, paths)["information_gain"]
+    return gains
 
 
 def bounce(returns, rng):
@@ -165,7 +180,7 @@ def weekly(posterior: sa.Posterior, n: int = 1000) -> dict:
 
 
 if __name__ == "__main__":
-    modes = {"real": real, "blemishes": blemishes, "wrong_models": wrong_models, "weekly": weekly}
+    modes = {"real": real, "blemishes": blemishes, "cost": cost, "wrong_models": wrong_models, "weekly": weekly}
     for mode in [word for word in sys.argv[1:] if word in modes] or modes:
         usual = shipped_checkpoints() if mode == "real" else ("market", "garch")
         models = [word for word in sys.argv[1:] if word not in modes] or usual

@@ -17,7 +17,7 @@ from sbi_abm.models.step import step_model
     shocks=2,
     burn_in=500,
     period="daily",
-    moments=("default", "skewness", "leverage", "variance_ratio_20"),
+    moments=("default", "signed"),
     sigma=LogUniform(0.2, 6, default=1.1, meaning="long-run daily volatility, percent"),
     decay=LogUniform(0.002, 0.3, default=0.015, meaning="daily decay of a volatility shock"),
     reaction=Uniform(0.005, 0.2, default=0.08, meaning="weight of the last squared return"),

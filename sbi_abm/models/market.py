@@ -83,7 +83,7 @@ def _headline(key: np.uint32) -> np.float32:
     period="daily",
     observes={"returns": "returns"},
     hidden=("volume", "excitement", "mispricing"),
-    moments=("default", "skewness", "leverage", "variance_ratio_20"),
+    moments=("default", "signed"),
     p_mom=Uniform(0.05, 0.35, default=0.25, meaning="share of momentum traders"),
     alpha_mom=Uniform(0, 1.5, default=0.8, meaning="how hard they chase"),
     kappa_fund=LogUniform(0.005, 0.5, default=0.05, meaning="fundamentalists' reversion speed"),

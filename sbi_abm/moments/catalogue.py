@@ -71,6 +71,7 @@ SETS = {
         *(f"acf_abs_{lag}" for lag in (1, 5, 10, 25, 50, 100)),
         *("acf_sq_1", "hurst_abs"),
     ),
+    "signed": ("skewness", "leverage", "variance_ratio_20"),
     "franke_westerhoff": (
         *("acf_1to2", "hill", "mean_abs", "acf_abs_1to2"),
         *(f"acf_abs_{lag - 1}to{lag + 1}" for lag in (5, 10, 25, 50, 100)),

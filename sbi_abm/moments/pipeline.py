@@ -21,6 +21,7 @@ from sbi_abm.moments.series import as_frame, as_numbers, as_series, check_series
 MomentsLike = str | Callable | Iterable[str | Callable | Mapping[str, Callable]] | Mapping[str, Callable]
 Choice = tuple[str, Callable | None]  # a name, with the user's function if it is not built in
 LEARNED = "learned"
+SHEDDING = ("default", "signed", LEARNED)  # the sets that hold only what a short series can give
 FEWEST_PERIODS = 20  # the default set sheds moments to suit a short series, down to this length
 
 
@@ -73,7 +74,7 @@ class Moments(HoldsCode):
                 known = self._definitions.get(name)
                 if known and (not self.kinds or _function_of(known) is not function):
                     raise InputError(f"Two different moments are called {name!r}. Name them apart.")
-                if choice not in ("default", LEARNED):
+                if choice not in SHEDDING:
                     self._unchosen.discard(name)
                 elif not known:
                     self._unchosen.add(name)

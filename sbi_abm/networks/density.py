@@ -64,9 +64,8 @@ class Density:
                 for turn in range(min(passes, n)):
                     place = scores[start : start + together, turn::passes]
                     network = self.networks[turn % members]
-                    place[:] = network.sample((place.shape[1],), padded[start : start + together], **sharing).swapaxes(
-                        0, 1
-                    )
+                    drawn = network.sample((place.shape[1],), padded[start : start + together], **sharing)
+                    place[:] = drawn.swapaxes(0, 1).numpy()
         return scores[: len(inputs)]
 
     def log_prob(self, scores: np.ndarray, features: np.ndarray, hidden: np.ndarray) -> np.ndarray:
