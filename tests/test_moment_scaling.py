@@ -55,3 +55,9 @@ def test_a_rare_event_is_no_constant():
     values = np.random.default_rng(0).normal(size=(5000, 2))
     values[:, 1] = np.arange(5000) == 4000
     assert distinct(values, Moments.given(["x", "crash"])).all()
+
+
+def test_a_moment_that_is_often_one_value_keeps_the_spread_of_the_rest():
+    rng = np.random.default_rng(0)
+    values = np.concatenate([1 + 1e-7 * rng.standard_normal(600), rng.normal(1, 0.2, 400)])[:, None]
+    assert abs(Scaling.fit(values)(values)).max() < 3

@@ -29,7 +29,10 @@ class Scaling:
         sample = _log_where(logged, sample)
         sample = sample[~_exploded(sample[:, logged])]
         first, median, third = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
-        spread = np.where(third > first, (third - first) / 1.349, sample.std(axis=0))
+        # Where many rows share one value, the quartiles may barely part, and say nothing of the others' spread.
+        has_an_atom = np.isclose(sample, median, rtol=1e-5, atol=0).mean(axis=0) > 0.45
+        is_crowded = has_an_atom & (third - first < 1e-3 * sample.std(axis=0))
+        spread = np.where((third > first) & ~is_crowded, (third - first) / 1.349, sample.std(axis=0))
         return cls(logged, median, np.where(spread > 0, spread, 1.0))
 
     def __call__(self, moments: np.ndarray) -> np.ndarray:
