@@ -2,7 +2,7 @@
 
 Errors are root mean squares over the parameters, as a share of the prior. The peers are handed W, the inverse
 covariance of the moments at the true parameters, while our methods learn their own and also pay for their checks.
-All of it takes about 40 minutes. Name parts to run only those: `python -m benchmarks.search garch 300 surrogate abc`.
+`stepwise` is by far the slowest. Name parts to run only those: `python -m benchmarks.search garch 2400 msm estimagic`.
 """
 
 import argparse
@@ -133,9 +133,10 @@ def main() -> None:
     parser.add_argument("--series", type=int, default=24)
     given = parser.parse_args()
     threadpool_limits(1)
-    chosen = [[one for one in every if one in given.parts] or every for every in (TASKS, BUDGETS, METHODS)]
+    budgets = [part for part in given.parts if part.isdigit()] or BUDGETS
+    tasks, methods = ([one for one in every if one in given.parts] or every for every in (TASKS, METHODS))
     results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
-    for name, budget, method in product(*chosen):
+    for name, budget, method in product(tasks, budgets, methods):
         cell = results.setdefault(f"{name} {budget}", {})
         cell[method] = measure(name, int(budget), method, given.series)
         for other in METHODS[1:]:

@@ -20,6 +20,8 @@ from sbi_abm.simulation.task import Task
 if TYPE_CHECKING:
     from sbi_abm.methods.npe.posterior import Posterior
 
+DRAWS = 25  # for each series, where only their mean variance is wanted
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MomentValues:
@@ -99,8 +101,9 @@ def moment_values(
         return information_gain(posterior.log_prob(theta, moments, length=bank.lengths, without=without), log_prior)[0]
 
     def narrowing(name: str) -> np.ndarray:
-        draws = posterior.sample(some.moments, 100, seed, length=some.lengths, without=set(names) - {name})
-        return contraction(prior.to_unit(draws), 1 / 12).clip(min=0)
+        draws = posterior.sample(some.moments, DRAWS, seed, length=some.lengths, without=set(names) - {name})
+        prior_variance = (DRAWS - 1) / DRAWS / 12  # as so few draws from the prior would show it
+        return contraction(prior.to_unit(draws), prior_variance).clip(min=0)
 
     whole = gain(names)
     lost = [whole - (gain(set(names) - {name}) if len(names) > 1 else 0) for name in names]
