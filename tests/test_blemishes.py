@@ -24,6 +24,11 @@ def garch():
     return sa.load("garch")
 
 
+def measured(blemishes, paths):
+    plans = blemishes.plans(seeding.keys(0, "test", len(paths)))
+    return blemishes.apply(paths.copy(), plans, np.full(len(paths), paths.shape[2]))
+
+
 def spoilt(blemish):
     return blemish(TASK.paths(CALM)[0], np.random.default_rng(0))
 
@@ -65,7 +70,7 @@ def test_measured_paths_are_those_of_a_bank():
 @pytest.mark.parametrize("share", [0.03, 0.1, 0.4])
 def test_fresh_paths_get_as_many_days_with_no_move_as_the_data(share):
     clean = TASK.paths(n=90)[:, None]
-    paths = Blemishes((0,), (share,)).apply(clean.copy(), seeding.keys(0, "test", 90), np.full(90, 2500))
+    paths = measured(Blemishes((0,), (share,)), clean)
     np.testing.assert_allclose((paths == 0).mean(axis=2), share, rtol=0.45)
     # Stale and rounded prices catch up, so two thirds of the paths end where they did.
     assert 0.5 < np.mean(abs((paths - clean).sum(axis=2)) < 2 * share * 2.5) < 0.9
@@ -74,7 +79,7 @@ def test_fresh_paths_get_as_many_days_with_no_move_as_the_data(share):
 def test_a_failed_path_stays_failed():
     paths = np.random.default_rng(0).standard_normal((300, 1, 50))
     paths[:, 0, 30] = np.nan
-    blemished = Blemishes((0,)).apply(paths, seeding.keys(0, "test", 300), np.full(300, 50))
+    blemished = measured(Blemishes((0,)), paths)
     assert np.isnan(blemished).any(axis=2).all()
 
 

@@ -7,6 +7,7 @@ from sbi_abm.methods.sequential.likelihood import contrast
 from sbi_abm.methods.sequential.region import Region
 from sbi_abm.models.priors import Prior
 from tests.autoregression import ar, assert_near_exact, fragile
+from tests.toys import NORMAL
 
 TASK = sa.Task(ar, ["acf_1", "variance", "mean"], 400)
 SERIES = TASK.paths({"phi": 0.4})[0]
@@ -84,3 +85,8 @@ def test_the_contest_prefers_the_true_likelihood_to_a_blurred_or_a_sharpened_one
         for sd in (0.05, 0.1, 0.2)
     }
     assert max(scores, key=scores.get) == 0.1
+
+
+def test_the_smallest_budget_is_spent_in_one_round():
+    fit = sa.fit_sequential(NORMAL, NORMAL.paths()[0], budget=300, members=1)
+    assert fit.details["rounds"] == 1 and len(fit.draws)

@@ -53,18 +53,19 @@ class Blemishes:
     rows: tuple[int, ...]
     zero_shares: tuple[float, ...] | None = None
 
-    def apply(self, paths: np.ndarray, keys: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """The paths (n, rows, longest) as measured. Their keys fix the blemishes."""
+    def plans(self, keys: np.ndarray) -> np.ndarray:
+        """The blemishes that each path's key draws for each row: an array of PLAN (paths, rows)."""
+        return np.column_stack([_at_random(seeding.uniforms_of(keys, f"blemishes {row}", 16)) for row in self.rows])
+
+    def apply(self, paths: np.ndarray, plans: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+        """The paths (n, rows, longest) as measured."""
         paths = np.require(paths, requirements=["C", "W"])
         lengths = np.require(lengths, np.int64, ["C", "W"])
         for place, row in enumerate(self.rows):
-            unit = seeding.uniforms_of(keys, f"blemishes {row}", 16)
-            if self.zero_shares is None:
-                plans = _at_random(unit)
-            else:
-                plans = _with_zeros(unit, paths[:, row, : lengths.min()], self.zero_shares[place])
-            plans["key"] = unit[:, -1] * 2**32
-            _compiled()(paths, row, lengths, plans)
+            own = np.ascontiguousarray(plans[:, place])
+            if self.zero_shares is not None:
+                own = _with_zeros(own["key"], paths[:, row, : lengths.min()], self.zero_shares[place])
+            _compiled()(paths, row, lengths, own)
         return paths
 
 
@@ -75,6 +76,7 @@ def _strength(unit: np.ndarray, share: float, low: float, high: float) -> np.nda
 
 def _at_random(unit: np.ndarray) -> np.ndarray:
     plans = np.zeros(len(unit), PLAN)
+    plans["key"] = unit[:, -1] * 2**32
     plans["drift"] = _strength(unit[:, 0], *DRIFT) * np.sign(unit[:, 1] - 0.3)
     plans["wild"][:, 0] = _strength(unit[:, 2], *WILD)
     plans["wild"][:, 1] = _strength(unit[:, 3], SECOND_WILD_DAY, *WILD[1:]) * (unit[:, 2] < WILD[0])
@@ -88,11 +90,12 @@ def _at_random(unit: np.ndarray) -> np.ndarray:
     return plans
 
 
-def _with_zeros(unit: np.ndarray, paths: np.ndarray, wanted: float) -> np.ndarray:
-    plans = np.zeros(len(unit), PLAN)
+def _with_zeros(keys: np.ndarray, paths: np.ndarray, wanted: float) -> np.ndarray:
+    plans = np.zeros(len(keys), PLAN)
+    plans["key"] = keys
     own = (paths == 0).mean(axis=1)
     lacking = np.clip((wanted - own) / np.maximum(1 - own, 1e-9), 0, MOST_ZEROS)
-    cause = (3 * unit[:, 0]).astype(int)
+    cause = keys % 3
     plans["stale"] = lacking * (cause == 0)
     plans["holidays"] = lacking * (cause == 1)
     # About the tick that hides this share of the moves of a fat-tailed series.

@@ -53,10 +53,11 @@ class Job:
 
     def evaluate(self, rows: Rows) -> np.ndarray:
         """Moments are taken while a block of paths is still in cache, so a bank never holds paths."""
-        blocks = (rows.take(slice(start, start + LANES)) for start in range(0, len(rows.keys), LANES))
-        return np.concatenate([self._evaluate_block(block) for block in blocks])
+        plans = np.empty(len(rows.keys)) if self.blemishes is None else self.blemishes.plans(rows.keys)
+        blocks = (slice(start, start + LANES) for start in range(0, len(rows.keys), LANES))
+        return np.concatenate([self._evaluate_block(rows.take(block), plans[block]) for block in blocks])
 
-    def _evaluate_block(self, rows: Rows) -> np.ndarray:
+    def _evaluate_block(self, rows: Rows, plans: np.ndarray) -> np.ndarray:
         paths = self.simulator(rows.theta, rows.keys, self.stride * rows.lengths)
         if not self.model.kinds:
             return paths[:, :, 0]
@@ -66,7 +67,7 @@ class Job:
             if self.moments is None:
                 paths = paths[:, self.kept, : rows.lengths[0]]
             if self.blemishes is not None:
-                paths = self.blemishes.apply(paths, rows.keys, rows.lengths)
+                paths = self.blemishes.apply(paths, plans, rows.lengths)
         return paths if self.moments is None else self.moments.compute(paths, rows.lengths)
 
 

@@ -66,7 +66,7 @@ def fit_sequential(
 
 
 def _explore(simulator: Simulator, rounds: int) -> list[Survey]:
-    share = max(1 / rounds, min(1, FEWEST_IN_A_ROUND / simulator.left))
+    share = max(1 / rounds, FEWEST_IN_A_ROUND / simulator.left) if simulator.left >= 2 * FEWEST_IN_A_ROUND else 1
     return [explore(simulator, share, most=simulator.left)]
 
 
