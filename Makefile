@@ -30,7 +30,7 @@ checkpoints: .venv/installed
 	  $(BIN)/sbi-abm train $$recipe -o checkpoints/$$(basename $$recipe .toml).safetensors --force || exit; done
 
 benchmarks: .venv/dev-installed
-	for name in simulation commands training sbibm smc search calibration methods recovery rich sequential brock_hommes several_series stepwise_nk; do \
+	for name in simulation commands training sbibm smc search calibration methods recovery rich sequential brock_hommes several_series stepwise_nk learned real_markets forecasts; do \
 	  $(BIN)/python -m benchmarks.$$name || exit; done
 
 .venv/installed: pyproject.toml constraints.txt

@@ -139,7 +139,7 @@ def seasons(returns, rng):
 
 
 def wrong_models(
-    posterior: sa.Posterior, n: int = 200, distortions=(bounce, smoothing, weekdays, limits, seasons)
+    posterior: sa.Posterior, n: int = 100, distortions=(bounce, smoothing, weekdays, limits, seasons)
 ) -> dict:
     """How often the ranges of partial fits hold the parameters of the model that was then distorted."""
     truth, paths = from_the_prior(posterior, n)
