@@ -68,7 +68,7 @@ def test_a_mixture_has_one_law_in_its_density_ranks_quantiles_and_draws():
     assert np.allclose(mixture.cdf(values), exact("cdf", values), atol=1e-5)
     for share in (0.01, 0.5, 0.69, 0.95):
         assert np.allclose(exact("cdf", mixture.quantile(share)), share, rtol=1e-3)
-    assert stats.kstest(mixture.sample(np.random.default_rng(0)), lambda at: exact("cdf", at)).pvalue > 0.01
+    assert stats.kstest(mixture.sample(np.random.default_rng(0))[0], lambda at: exact("cdf", at)).pvalue > 0.01
 
 
 def test_the_hidden_value_is_the_kalman_filters(fit):

@@ -32,18 +32,20 @@ def continued(
 ) -> np.ndarray:
     """A path (series, horizon) that goes on from each of the memories, which are used up.
 
-    The paths are shared out evenly among the rows of theta, in order, and each keeps its row throughout.
+    The paths are shared out evenly among the rows of theta, in order, and each keeps its row throughout. A wild day is
+    no part of the model, so it is not remembered: the network has not learnt what follows one.
     """
     count = len(memories[0])
     paths = np.empty((count, len(memories), horizon))
+    newest = paths[:, :, :0]
     for step in range(horizon):
-        newest = paths[:, :, max(0, step - 1) : step]
         recalls = next_step.past.recall(newest, inputs, np.full((count, 1), newest.shape[2]), memories)
         recalls = [Recall(*(_by_draw(part, len(theta)) for part in vars(one).values())) for one in recalls]
-        values = np.empty((len(theta), count // len(theta), len(memories)))
+        shown, usual = np.empty((2, len(theta), count // len(theta), len(memories)))
         for index in range(len(memories)):
-            values[..., index] = next_step.predict(theta, recalls, values, index).sample(rng)
-        paths[:, :, step] = values.reshape(count, -1)
+            shown[..., index], usual[..., index] = next_step.predict(theta, recalls, usual, index).sample(rng)
+        paths[:, :, step] = shown.reshape(count, -1)
+        newest = usual.reshape(count, -1, 1)
     return paths
 
 

@@ -10,6 +10,7 @@ rows twice, but never so many that the particles end narrower than an exact post
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -20,6 +21,7 @@ PARTICLES = 256
 STRETCH = 64  # rows between moves
 DRIFT_TIME = 4000  # rows, over which the parameters forget where they were
 DRIFT_WIDTH = 2.0  # how far they roam in the long run, in posterior standard deviations
+HELD = 0.99  # the share of the draws within the region that they never leave
 UNREAD = 500  # of the data's first rows: DRIFT_TIME / (2 DRIFT_WIDTH^2), beyond which drift outweighs counting twice
 
 
@@ -78,10 +80,26 @@ class Tracker:
 
     def _moved(self, particles: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A step of an autoregression, whose shocks are the fit's own draws and so have their correlations."""
-        centre = self.scores.mean(axis=0)
+        centre, precision, radius = self._region
         persistence = np.exp(-STRETCH / DRIFT_TIME)
         shocks = DRIFT_WIDTH * (rng.choice(self.scores, len(particles)) - centre)
-        return centre + persistence * (particles - centre) + np.sqrt(1 - persistence**2) * shocks
+        offsets = persistence * (particles - centre) + np.sqrt(1 - persistence**2) * shocks
+        return centre + offsets * radius / np.maximum(_distances(offsets, precision), radius)[:, None]
+
+    @cached_property
+    def _region(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The centre, precision matrix and radius of the ellipsoid that holds the draws, and so the particles.
+
+        A model that misses the data's dynamics would pull them far from the fit, to where the network is unchecked.
+        """
+        centre = self.scores.mean(axis=0)
+        offsets = self.scores - centre
+        precision = np.linalg.pinv(offsets.T @ offsets / len(offsets), hermitian=True)
+        return centre, precision, max(np.quantile(_distances(offsets, precision), HELD), 1.0)
+
+
+def _distances(offsets: np.ndarray, precision: np.ndarray) -> np.ndarray:
+    return np.sqrt(abs((offsets @ precision * offsets).sum(axis=1)))
 
 
 def resampled(log_weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

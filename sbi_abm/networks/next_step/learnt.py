@@ -77,6 +77,7 @@ class Prediction:
         return self.origin + self.scale * self.mixture.quantile(share)
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """Draws with wild days, and without: (2, rows of theta, steps)."""
         return self.origin + self.scale * self.mixture.sample(rng)
 
 

@@ -83,12 +83,16 @@ class Mixture:
         return found.view(own.shape[1:]).double().numpy()
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """An array (2, *shape): draws, and the same with a usual draw in the place of each wild day."""
         log_weights, means, precisions = (part.numpy() for part in (self.log_weights, self.means, self.precisions))
         shape = means.shape[1:]
         chosen = (np.exp(log_weights[:-1]).cumsum(axis=0) < rng.random(shape)).sum(axis=0, keepdims=True)
         mean, precision = (np.take_along_axis(part, chosen, axis=0)[0] for part in (means, precisions))
         draws = mean + rng.standard_normal(shape) / precision
-        return np.where(rng.random(shape) < self.wild, WILD_WIDTH * rng.standard_t(3, shape), draws)
+        is_wild = rng.random(shape) < self.wild
+        both = np.stack([draws, draws])
+        both[0, is_wild] = WILD_WIDTH * rng.standard_t(3, is_wild.sum())
+        return both
 
     def _scores(self, values: Tensor) -> Tensor:
         return (values - self.means) * self.precisions

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.transforms import Bbox
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from sbi_abm.analysis.comparison import Fits
@@ -20,6 +22,7 @@ from sbi_abm.reporting.plots.canvas import BLACK, PALE, WIDTH, Target
 from sbi_abm.results.fit import Fit
 
 BINS = 80
+MARGIN = 0.08  # inches
 FLAT = 0.15  # relative variation of a density over its panel
 
 
@@ -83,13 +86,18 @@ def posterior(
     spans = {name: Span.of(name, drawn.values(), known.get(name)) for name in names}
     side = max(4.4, min(1.6 * size + 0.6, WIDTH), 1.15 * size + 0.6)
     regions = [0.9, 0.5] if len(drawn) < 3 else [0.9]  # more would be a tangle
-    grid = canvas.panels(axes, (size, size), (side, side if size > 1 else 3), gridspec_kw={"wspace": 0, "hspace": 0})
+    is_ours = size > 1 and (axes is None or isinstance(axes, Figure))
+    grid = canvas.panels(
+        axes,
+        (size, size),
+        (side, side if size > 1 else 3),
+        gridspec_kw={"wspace": 0.13, "hspace": 0.13} if is_ours else {"wspace": 0, "hspace": 0},
+    )
     styles = dict(zip(drawn, zip(cycle(canvas.COLOURS), cycle(canvas.DASHES)), strict=False))
 
     for (row, column), panel in np.ndenumerate(grid):
         if column > row:
             panel.set_axis_off()
-            panel.set_in_layout(False)
             continue
         pair = {name: spans[name] for name in (names[column], names[row])}
         draw: Any = _marginal if row == column else partial(_joint, regions=regions)
@@ -120,7 +128,23 @@ def posterior(
     # In an overlay the legend says whose verdict is which, and only a partial one needs more words.
     warned = [fit for fit in drawn.values() if len(named) == 1 or fit.verdict.status == "partial"]
     canvas.warn(grid[0, 0], " ".join(dict.fromkeys(map(canvas.caveat, warned))))
+    if is_ours:
+        _set_margins(grid)
     return grid
+
+
+def _set_margins(grid: np.ndarray) -> None:
+    """From the outer panels, once. A layout engine would measure every panel twice, and that takes seconds."""
+    figure = grid[0, 0].figure
+    figure.set_layout_engine(None)
+    outer = [*grid[:-1, 0], *grid[-1]]
+    inside = Bbox.union([panel.bbox for panel in outer])
+    whole = Bbox.union([panel.get_tightbbox() for panel in outer])
+    heading = sum(text.get_window_extent().height + 0.02 * figure.bbox.height for text in figure.texts)
+    pad = MARGIN * figure.dpi
+    left, bottom = (inside.p0 - whole.p0 + pad) / figure.bbox.size
+    right, top = 1 - np.array([2 * pad, heading + pad]) / figure.bbox.size
+    figure.subplots_adjust(left, bottom, right, top)
 
 
 def _labelled(fits: Fit | Fits) -> dict[str, Fit]:
@@ -188,7 +212,6 @@ def _frame(panel: Axes, spans: dict[str, Span], bottom: bool, left: bool) -> Non
         axis.set_label_text(canvas.literal(name, 16) if outer else "")
         if not outer:  # placing a label, even an empty one, measures every tick again
             axis.set_label_coords(0.5, 0.5)
-    panel.set_in_layout(bottom or left)  # the others have nothing outside them
     panel.tick_params(labelbottom=bottom, labelleft=left, length=2.5)
     panel.tick_params(axis="x", labelrotation=45)
     if len(spans) == 1:
