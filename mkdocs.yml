@@ -17,6 +17,7 @@ nav:
       - Reading data: data.md
       - Reading a result: results.md
       - Real data: real-data.md
+      - Forecasts, hidden series, effects: forecasts.md
       - Many assets, rolling windows: many.md
       - Figures and reports: figures.md
       - The command line: commands.md

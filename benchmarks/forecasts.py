@@ -26,7 +26,7 @@ def kalman() -> dict:
     length = 2000
     task = sa.Task(chiarella.chiarella, length=length)
     rows = []
-    for seed in range(5):
+    for seed in range(3):
         returns = task.paths(chiarella.TRUTH, seed=seed)[0]
         fit = sa.fit(task, returns, budget=20_000)
         seconds = timed(fit.train_forecasts)[0]
@@ -47,7 +47,7 @@ def kalman() -> dict:
     return pd.DataFrame(rows).to_dict("list")
 
 
-def own(posterior, series: int = 300, length: int = 2500) -> dict:
+def own(posterior, series: int = 150, length: int = 2500) -> dict:
     """Each of the model's own series is fitted and then forecast, with its parameters from the whole prior."""
     task = posterior.task
     rng = np.random.default_rng(0)
@@ -140,7 +140,7 @@ def real(posterior) -> dict:
     }
 
 
-def differences(posterior, pairs: int = 300, length: int = 2500) -> dict:
+def differences(posterior, pairs: int = 150, length: int = 2500) -> dict:
     """How often a 90% interval excludes zero for two series from the same parameters."""
     task = posterior.task
     theta = task.prior.from_unit(np.random.default_rng(0).random((pairs, len(task.prior))))

@@ -210,8 +210,8 @@ def _frame(panel: Axes, spans: dict[str, Span], bottom: bool, left: bool) -> Non
         set_limits(span.low, span.high)
         canvas.scale(axis, span.log, ticks=3)
         axis.set_label_text(canvas.literal(name, 16) if outer else "")
-        if not outer:  # placing a label, even an empty one, measures every tick again
-            axis.set_label_coords(0.5, 0.5)
+        if not outer:  # ticks with no numbers say little, and take most of the time to draw
+            axis.set_ticks([])
     panel.tick_params(labelbottom=bottom, labelleft=left, length=2.5)
     panel.tick_params(axis="x", labelrotation=45)
     if len(spans) == 1:
