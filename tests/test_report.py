@@ -59,7 +59,7 @@ def test_a_fit_has_its_verdict_first_and_how_to_repeat_it_last(page, posterior, 
     first, *middle, last = headings(text)
     assert (first, last) == (f"Verdict: {fit.verdict.status}", "To repeat this run")
     assert {"Parameters", "Which moments drive the answer?", "The distance and its noise"} <= set(middle)
-    assert [image.std() > 0.05 for image in images(text)] == [True] * 5
+    assert [image.std() > 0.05 for image in images(text)] == [True] * 6
     recipe = html.unescape(text.partition(last)[2])
     for needed in (
         *(

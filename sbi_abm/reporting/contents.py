@@ -139,7 +139,8 @@ def _surface(fit: Fit) -> Iterator[Section]:
     model = fit.task.model
     points, periods = FINE_SURFACE if isinstance(model, StepModel) else COARSE_SURFACE
     paths = int(np.clip(periods // fit.task.lengths[0], 6, 40))
-    cheap = isinstance(model, StepModel) or (model.is_compiled and fit.simulations >= 2 * paths * points**2)
+    spent = 0 if fit.method == "npe" else fit.simulations  # a network's bank may have been simulated long ago
+    cheap = isinstance(model, StepModel) or (model.is_compiled and spent >= 2 * paths * points**2)
     if cheap and fit.task.can_simulate and len(fit.draws) and len(fit.task.prior) > 1:
         pairs = fit.trade_offs()
         x, y = pairs.loc[0, ["first", "second"]] if len(pairs) else fit.summary()["narrowed"].nsmallest(2).index

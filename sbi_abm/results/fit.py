@@ -201,7 +201,7 @@ class Fit:
             An array (n, horizon), or (n, horizon, series) for several. Returns are those of each period, not summed.
 
         Example:
-            >>> fit.forecast(horizon=5, n=1000).shape  # doctest: +SKIP
+            >>> fit.forecast(horizon=5, n=1000).shape
             (1000, 5)
         """
         return self.forecaster.forecast(horizon, n, seed, inputs)
