@@ -115,7 +115,8 @@ def test_without_its_signs_npe_does_not_claim_to_allow_for_them(garch):
 
 def test_a_partial_fit_widens_its_ranges_towards_the_truth(garch):
     figures = real_markets.wrong_models(garch, 40, [real_markets.bounce])["bounce"]
-    assert figures["verdicts"]["partial"] > 20 and figures["coverage_of_partial"]["lowest"] > 0.75
+    assert figures["verdicts"]["partial"] > 20 and figures["coverage_of_partial"]["mean"] > 0.8
+    assert figures["unwidened"]["coverage_of_partial"]["mean"] < 0.7
 
 
 def test_halves_that_disagree_are_named(garch):

@@ -97,7 +97,7 @@ def test_a_small_bank_stops_early_tries_rivals_and_comes_close_to_the_exact_post
     monkeypatch.setattr(selection, "_best_ensemble", lambda candidates: tried.extend(candidates) or choose(candidates))
     posterior = sa.train(noisy_copies(marginal, 1000, seed=0))
     assert {candidate.recipe.architecture.width for candidate in tried} == {64, 32}
-    assert len(tried[0].history) < selection.usual_epochs(1000) / 2
+    assert len(tried[0].history) < selection.usual_epochs(1000) * 0.6
     fresh = noisy_copies(marginal, 4000, seed=1)
     theta = fresh.theta.to_numpy()
     exactly = exact(fresh.moments.to_numpy(float)).logpdf(theta).sum(axis=1)

@@ -73,11 +73,11 @@ def test_a_scale_beyond_the_prior_is_rejected_with_its_direction_and_remedy(mark
     assert row["verdict"] == "rejected" and "sigma_noise" in row["findings"] and np.isnan(row["sigma_noise"])
 
 
-def test_a_fit_that_misses_its_own_moments_is_not_consistent(market, reference_data):
+def test_data_just_beyond_the_priors_scale_are_not_consistent(market, reference_data):
     vix = sa.read_returns(reference_data / "prices/fred_dot_vixcls.csv")
     fit = market.fit(vix)
-    assert fit.verdict.status == "rejected" and fit.predictive()["miss"]["variance"] > 4
-    assert market.fit_many(vix)["verdict"].tolist() == ["rejected"]
+    assert fit.verdict.status == "partial" and "sigma_noise is stuck on the high bound" in " ".join(fit.findings())
+    assert market.fit_many(vix)["verdict"].tolist() == ["partial"]
 
 
 @pytest.mark.parametrize(
@@ -166,8 +166,8 @@ def test_many_fits_find_what_single_fits_do(garch):
     paths[::2, 500] = -25
     table = garch.fit_many(list(paths))
     fits = [garch.fit(path) for path in paths]
-    alone = [any(finding.kind == "driving day" for finding in fit.found) for fit in fits]
-    assert sum(alone) >= 6 and np.mean(table["note"].str.contains("One day drives") == alone) > 0.9
+    alone = [any("wild day" in finding.text for finding in fit.found) for fit in fits]
+    assert sum(alone) >= 6 and np.mean(table["note"].str.contains("wild day") == alone) > 0.9
     assert table["verdict"].tolist() == [fit.verdict.status for fit in fits]
 
 
@@ -175,7 +175,7 @@ def test_every_output_carries_every_finding(run, garch, crashed):  # noqa: F811
     crashed.to_csv("crash.csv")
     line = "fit crash.csv --kind log-return-percent --model garch"
     findings = json.loads(run(f"{line} --json --report a.html").out)["findings"]
-    assert any("One day drives" in text for text in findings)
+    assert any("wild day" in text for text in findings)
     fit = garch.fit(sa.read_returns("crash.csv", kind="log-return-percent"))
     plain = [
         run(line).out,

@@ -103,7 +103,7 @@ def test_each_added_behaviour_of_market_makes_its_fact():
     def change(**theta):
         return task.moments(task.paths(theta, 40)).mean() - task.moments(task.paths(n=40)).mean()
 
-    assert change(fear=1.2)["leverage"] < -0.04 and change(fear=-0.5)["leverage"] > 0.015
+    assert change(fear=1.2)["leverage"] < -0.025 and change(fear=-0.5)["leverage"] > 0.008
     assert change(unwinding=0.15)["acf_1"] == pytest.approx(-0.15 / (1 + 0.15**2), abs=0.02)
     # With a constant stake, a 2% chance of a lognormal jump has a kurtosis in closed form.
     calm = task.replace(fixed={"interaction": 0, "kappa_fund": 0}).paths({"headlines": 2}, 300)

@@ -78,16 +78,18 @@ def test_moments_each_in_range_but_jointly_impossible_are_caught(market):
 
 
 def test_the_product_of_the_momentum_parameters_is_what_is_known(market):
-    fit = market.fit(sa.Task(length=10_000).paths()[0])
+    fit = market.fit(sa.Task(length=10_000).paths()[0], draws=20_000).reweight({"unwinding": sa.Uniform(0, 0.02)})
     pair = fit.trade_offs().set_index("combination").loc["p_mom * alpha_mom"]
     assert pair["correlation"] < -0.5 and pair["narrowed"] > 0.5
     assert "what is known is p_mom * alpha_mom" in " ".join(fit.findings())
 
 
-def test_a_day_that_drives_the_answer_is_named(market, sp500):
+def test_a_wild_day_is_named_and_does_not_move_the_answer(market, sp500):
     crashed = sp500[:2500].copy()
     crashed["2005-06-15"] = -23
-    assert "without 2005-06-15" in " ".join(market.fit(crashed).notes) and market.fit(sp500).notes == ()
+    fit, clean = market.fit(crashed), market.fit(sp500[:2500])
+    assert "2005-06-15 (-23.0%)" in " ".join(fit.notes) and market.fit(sp500).notes == ()
+    assert ((fit.estimate - clean.estimate).abs() < clean.draws.std()).all()
 
 
 @pytest.mark.parametrize(

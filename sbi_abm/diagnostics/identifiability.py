@@ -19,6 +19,8 @@ EDGE_BAND = 0.05  # the prior's outermost twentieth
 EDGE_MASS = 0.2  # four times the prior's own mass there
 EDGE_GAP = 0.25  # an interval that ends further from the bound than this share of its width does not press on it
 STUCK_BAND = 0.005  # a whole interval this near a bound shows that the data lie beyond it
+PILED_BAND = 0.04  # and so does one this near, if its draws pile up on the bound:
+PILED = 0.29  # the median lies 0.23 of the way out in the far tail of a normal, and 0.34 in half of one
 TRADE_OFF = 0.4  # rank correlation
 SIMPLICITY = 0.08
 PRIOR_DRAWS = 8000
@@ -110,13 +112,18 @@ def _prior_quantiles(ordered: np.ndarray, prior: Prior, name: str) -> np.ndarray
 def _edge(quantiles: np.ndarray, marginal: Marginal) -> tuple[str, bool]:
     """The bound that these sorted quantiles press on, if any, and whether they are stuck on it."""
     crowded = int(EDGE_MASS * len(quantiles))
-    low, _, high = _interval(quantiles)
+    low, median, high = _interval(quantiles)
     near = EDGE_GAP * (high - low) + 1e-4
     if np.isfinite(marginal.low) and quantiles[crowded] < EDGE_BAND and low <= near:
-        return "low", high < STUCK_BAND
+        return "low", _is_stuck(median, high)
     if np.isfinite(marginal.high) and 1 - quantiles[-1 - crowded] < EDGE_BAND and 1 - high <= near:
-        return "high", 1 - low < STUCK_BAND
+        return "high", _is_stuck(1 - median, 1 - low)
     return "", False
+
+
+def _is_stuck(median: float, farthest: float) -> bool:
+    """From the distances to the bound of the median and of the interval's far end."""
+    return farthest < STUCK_BAND or (farthest < PILED_BAND and median < PILED * farthest)
 
 
 def trade_offs(draws: np.ndarray, prior: Prior, known: dict[str, Identification]) -> list[TradeOff]:

@@ -57,6 +57,12 @@ class Blemishes:
         """The blemishes that each path's key draws for each row: an array of PLAN (paths, rows)."""
         return np.column_stack([_at_random(seeding.uniforms_of(keys, f"blemishes {row}", 16)) for row in self.rows])
 
+    def spares(self, keys: np.ndarray) -> np.ndarray:
+        """For each key, whether its path is left clean."""
+        plans = self.plans(keys)
+        strengths = [plans["drift"], plans["wild"][..., 0], plans["holidays"], plans["tick"], plans["stale"]]
+        return ~np.any(strengths, axis=(0, 2))
+
     def apply(self, paths: np.ndarray, plans: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """The paths (n, rows, longest) as measured."""
         paths = np.require(paths, requirements=["C", "W"])

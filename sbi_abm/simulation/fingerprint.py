@@ -41,8 +41,12 @@ def take_fingerprint(task: Task, paths: int = PROBE_PATHS, **workers: Any) -> np
     numbers = np.concatenate([np.arange(POINTS), np.arange(paths - POINTS)])
     theta, lengths = draw_rows(task, 0, "fingerprint", numbers)
     keys = seeding.keys(0, "fingerprint", paths)
+    runner = Runner(task, **workers)
+    if (blemishes := runner.blemishes(task.series)) is not None:  # whose noise must not pass for the model's
+        candidates = seeding.keys(0, "clean fingerprint", 2000)
+        keys[:PROBE_PATHS] = np.resize(candidates[blemishes.spares(candidates)], PROBE_PATHS)
     code = _code(task)
-    moments = Runner(task, **workers).moments(theta, keys, lengths)
+    moments = runner.moments(theta, keys, lengths)
     if _code(task) != code:  # it keeps counters or records of its own
         code = _code(task, with_state=False)
     return _pack({"theta": theta, "moments": moments, "lengths": lengths}, keys, code)

@@ -93,7 +93,7 @@ class Runner:
             request = self.task.request(self.task.series, job.request.sample, length)
             job = replace(job, request=request, kept=tuple(range(len(job.kept))))
         if measured:
-            job = replace(job, blemishes=self._blemishes([self.task.model.outputs[place] for place in job.kept]))
+            job = replace(job, blemishes=self.blemishes([self.task.model.outputs[place] for place in job.kept]))
         rows = Rows(full_theta, keys, np.full(len(keys), length))
         paths = self._run(job, rows, (len(job.kept), length), np.float64)
         with np.errstate(all="ignore"):
@@ -115,11 +115,12 @@ class Runner:
         key = moments.names, longest, zero_shares
         if key not in self._jobs:
             request = task.request(task.series or moments.names, self._prior_sample(), longest)
-            blemishes = self._blemishes(task.series, zero_shares)
+            blemishes = self.blemishes(task.series, zero_shares)
             self._jobs[key] = Job(task.model, request, moments, stride=task.stride, blemishes=blemishes)
         return self._jobs[key]
 
-    def _blemishes(self, series: Sequence[str], zero_shares: tuple[float, ...] | None = None) -> Blemishes | None:
+    def blemishes(self, series: Sequence[str], zero_shares: tuple[float, ...] | None = None) -> Blemishes | None:
+        """The task's, for paths of these series; None if they stay clean."""
         rows = tuple(row for row, name in enumerate(series) if self.task.kinds.get(name) == "returns")
         is_clean = not self.task.blemishes or (zero_shares is not None and not any(zero_shares))
         return None if is_clean else Blemishes(rows, zero_shares)
