@@ -191,7 +191,7 @@ def test_every_output_carries_every_finding(run, garch, crashed):  # noqa: F811
     latex = run(f"{line} --latex").out
     assert all(text.translate(tables.LATEX) in latex for text in findings)
     for style in ("", "--csv", "--json", "--latex"):
-        assert "One day drives" in run(f"{line} --window 2500 {style}").out
+        assert "wild day" in run(f"{line} --window 2500 {style}").out
 
 
 def test_numbers_that_differ_never_read_alike():

@@ -163,8 +163,8 @@ def _checked(
             predicted = simulator.facts(answer.draws, zero_shares(problem.task, problem.names, problem.data.moments))
     concluder = Concluder(problem.task, problem.survey.reach, problem.survey.bank, strict)
     verdict, found = concluder.conclude_fit(verdict, problem.data, problem.names, answer.draws, predicted, findings)
-    if verdict.status == "partial" and answer.if_partial is not None:
+    if conclusion.calls_for_widening(verdict, found) and answer.if_partial is not None:
         answer = replace(answer, draws=answer.if_partial())
-        findings += conclusion.kept_when_widened(found)
+        findings.append(conclusion.WIDENED)
         verdict, found = concluder.conclude_fit(verdict, problem.data, problem.names, answer.draws, predicted, findings)
     return replace(answer, findings=found, predicted=predicted), verdict

@@ -37,9 +37,9 @@ UNLIKE_SUMMARIES = Finding(
 WIDENED = Finding("widening", "note", "The ranges were widened, to allow for moments that the model gets wrong.")
 
 
-def kept_when_widened(found: Iterable[Finding]) -> list[Finding]:
-    """What a partial fit still has to say once its draws are wider, and might no longer show it."""
-    return [WIDENED, *(finding for finding in found if finding.kind == "edge" and finding.severity == "misfit")]
+def calls_for_widening(verdict: Verdict, found: Iterable[Finding]) -> bool:
+    """A partial fit does, unless a parameter is stuck on its bound, where the remedy is a wider prior."""
+    return verdict.status == "partial" and not any(one.kind == "edge" and one.severity == "misfit" for one in found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,12 +106,15 @@ class Concluder:
         fitted &= self.facts.is_fact
         beyond_chance &= self.facts.is_fact
         misses[~self.facts.is_fact] = np.nan
+        stuck = identification.stuck_findings(described.known if described else {}, self.task.prior)
+        if stuck:  # then even a lesser miss of the series' size is no chance
+            beyond_chance |= fitted & (self.facts.dimensions > 0) & (abs(misses) > SHOWN_MISS)
         missed = [name for name, flag in zip(self.facts.names, beyond_chance, strict=True) if flag]
         verdict = replace(verdict, failed=tuple(dict.fromkeys([*verdict.failed, *missed])))
 
         findings = [
             *self._missed_facts(verdict, observed, fitted, bands, misses),
-            *identification.stuck_findings(described.known if described else {}, self.task.prior),
+            *stuck,
             *raised,
         ]
         if (beyond_chance & (self.facts.dimensions > 0)).any():
@@ -137,12 +140,19 @@ class Concluder:
     def _strengths(self) -> np.ndarray:
         return np.array([name.startswith(blemishes.STRENGTHS) for name in self.task.moments.names])
 
+    @cached_property
+    def _usual_values(self) -> np.ndarray:
+        assert self.reach is not None
+        return self.reach.scaling.inverse(np.zeros(len(self.task.moments)))
+
     def _beyond_training(self, observed: np.ndarray) -> list[Finding]:
         """No finding or one: of blemishes that are worse than any that the fit has seen."""
         if self.reach is None:
             return []
         moments = self.task.moments
-        beyond = self.reach.is_beyond(observed[: len(moments)], self.task.lengths[0]) & self._strengths
+        values = observed[: len(moments)]
+        is_large = abs(values) > abs(self._usual_values)
+        beyond = self.reach.is_beyond(values, self.task.lengths[0]) & self._strengths & is_large
         if not beyond.any():
             return []
         listed = "; ".join(f"{moments.meaning(moments.names[i])}: {cell(observed[i])}" for i in np.flatnonzero(beyond))

@@ -84,7 +84,8 @@ def to_record(inputs: pd.DataFrame | None) -> dict | None:
         record["dates"] = [date.isoformat() for date in inputs.index]
         if zone := inputs.index.tz:
             # The dates hold their offsets, so a zone that has no name still gives the right instants in UTC.
-            record["zone"] = getattr(zone, "key", "UTC" if zone.utcoffset(None) is None else str(zone))
+            name = getattr(zone, "key", None) or getattr(zone, "zone", None)  # zoneinfo's, or pytz's under pandas 2
+            record["zone"] = name or ("UTC" if zone.utcoffset(None) is None else str(zone))
     return record
 
 

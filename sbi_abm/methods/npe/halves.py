@@ -1,14 +1,13 @@
 """Whether the two halves of a series come from the same parameters. An amortised posterior answers for each at once."""
 
 import numpy as np
-from scipy.special import chdtri
 
 from sbi_abm.methods.npe.sampler import Sampler
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.tables import told_apart
 
 DRAWS = 128
-FALSE_ALARMS = 0.01  # of each of two tests: of every parameter by itself, and of all together
+CLEAR_GAP = 2.6  # standard deviations of the distance between the halves; about 1% of a model's own series pass it
 
 
 def compare_halves(posterior: Sampler, paths: np.ndarray, used: np.ndarray, seed: int) -> list[list[Finding]]:
@@ -27,8 +26,10 @@ def compare_halves(posterior: Sampler, paths: np.ndarray, used: np.ndarray, seed
     gaps = second.mean(axis=1) - first.mean(axis=1)
     each = gaps**2 / np.einsum("nii->ni", covariances)
     together = (gaps * np.linalg.solve(covariances, gaps[..., None])[..., 0]).sum(axis=1)
-    parameters = len(task.prior)
-    differ = (each.max(axis=1) > chdtri(1, FALSE_ALARMS / parameters)) | (together > chdtri(parameters, FALSE_ALARMS))
+    # The prior draws both halves towards its centre. So in each direction the squared gap is a chi-square times the
+    # share of the prior's variance that the data remove, and directions that they leave alone add nothing.
+    shares = np.clip(1 - np.linalg.eigvalsh(covariances / 2), 0.05, 1)
+    differ = together > shares.sum(axis=1) + CLEAR_GAP * np.sqrt(2 * np.square(shares).sum(axis=1))
     return [
         [_describe(posterior, first[row], second[row], int(each[row].argmax()))] if differ[row] else []
         for row in range(len(paths))

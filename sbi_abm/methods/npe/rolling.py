@@ -112,12 +112,12 @@ class Rolling:
             first = leader_of[row]
             described, raised, bands = vars(leaders[first]).values()
             verdict, found = self._concluder.conclude(verdict, facts[row], names, described, bands, raised, series)
-            if verdict.status == "partial" and self.posterior.density.blurring:
+            if conclusion.calls_for_widening(verdict, found) and self.posterior.density.blurring:
                 if first not in widened:
                     (draws,) = self._draw(moments[[first]], used[[first]], DRAWS, seed + first, blurred=True)
                     widened[first] = Description.of(draws, task.prior)
                 described = widened[first]
-                raised = raised + conclusion.kept_when_widened(found)
+                raised = [*raised, conclusion.WIDENED]
                 verdict, found = self._concluder.conclude(verdict, facts[row], names, described, bands, raised, series)
             yield WindowFit(
                 verdict, found, None if verdict.status == "rejected" else described.moved(self.level, shifts[row])
