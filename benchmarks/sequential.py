@@ -44,8 +44,11 @@ def runs(name: str):
     else:
         number = int(name[-1])
         series, exact = brock_hommes.published(number)
+        task = (
+            brock_hommes.TASKS[number].replace(moments="learned") if "learned" in name else brock_hommes.TASKS[number]
+        )
         for seed in range(3):
-            fit, figures = fit_and_loss(brock_hommes.TASKS[number], series, exact, seed)
+            fit, figures = fit_and_loss(task, series, exact, seed)
             ratios = (fit.draws.std() / exact.std(axis=0)).tolist()
             yield {"distance": brock_hommes.wasserstein(fit.draws.to_numpy(), exact), "sd_ratios": ratios} | figures
 
@@ -53,6 +56,6 @@ def runs(name: str):
 if __name__ == "__main__":
     recorded = Path(__file__).parent / "results" / "sequential.json"
     figures = json.loads(recorded.read_text()) if recorded.exists() else {}
-    for name in sys.argv[1:] or [*sbibm.MODELS, "brock_hommes_1", "brock_hommes_2"]:
+    for name in sys.argv[1:] or [*sbibm.MODELS, "brock_hommes_1", "learned_brock_hommes_1", "brock_hommes_2"]:
         figures[name] = list(runs(name))
         record("sequential", figures)

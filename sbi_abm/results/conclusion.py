@@ -113,7 +113,7 @@ class Concluder:
         verdict = replace(verdict, failed=tuple(dict.fromkeys([*verdict.failed, *missed])))
 
         findings = [
-            *self._missed_facts(verdict, observed, fitted, bands, misses),
+            *self._missed_facts(verdict, observed, fitted, bands, misses, described),
             *stuck,
             *raised,
         ]
@@ -166,7 +166,13 @@ class Concluder:
         return self.reach.wrong_units(observed[:count], self.task.lengths[0], fitted[:count])
 
     def _missed_facts(
-        self, verdict: Verdict, observed: np.ndarray, fitted: np.ndarray, bands: Bands | None, misses: np.ndarray
+        self,
+        verdict: Verdict,
+        observed: np.ndarray,
+        fitted: np.ndarray,
+        bands: Bands | None,
+        misses: np.ndarray,
+        answer: Description | None,
     ) -> list[Finding]:
         """One for each moment that failed, and for any other fact that is clearly missed."""
         names = self.facts.names
@@ -187,7 +193,7 @@ class Concluder:
             if np.isnan(miss):
                 text = f"The data's {names[i]} is {value}, where the model always gives {low}."
             if failed[i]:
-                described.append(Finding("missed fact", "misfit", text + self._advice(observed, i, miss > 0)))
+                described.append(Finding("missed fact", "misfit", text + self._advice(observed, i, miss > 0, answer)))
             elif fitted[i]:
                 text += f" Among {fitted.sum()} fitted moments that can be chance."
                 described.append(Finding("missed fact", "caution", text, f"it misses {names[i]}, perhaps by chance"))
@@ -206,8 +212,11 @@ class Concluder:
             return bands
         return self.reach.bands(observed[:count], self.task.lengths[0], judged[:count] & (np.arange(count) != moment))
 
-    def _advice(self, observed: np.ndarray, moment: int, too_high: bool) -> str:
-        """Which prior to widen, as the simulations nearest the data show it."""
+    def _advice(self, observed: np.ndarray, moment: int, too_high: bool, answer: Description | None) -> str:
+        """Which prior to widen: one that the answer is stuck on, or else as the simulations nearest the data show."""
+        for name, known in answer.known.items() if answer else ():
+            if known.stuck:
+                return self._widen(name, upwards=known.edge == "high")
         if self.reach is None or self.bank is None or not len(self.bank):
             return ""
         unit, features = self._prior_rows
@@ -227,6 +236,9 @@ class Concluder:
             return (
                 " The model can give that value, but not with the other moments, so a wider prior is unlikely to help."
             )
+        return self._widen(name, upwards)
+
+    def _widen(self, name: str, upwards: bool) -> str:
         direction = "upwards" if upwards else "downwards"
         return f" To come nearer, widen the prior of {name} ({self.task.prior[name]}) {direction}."
 
