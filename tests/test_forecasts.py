@@ -299,3 +299,10 @@ def test_the_command_gives_the_librarys_forecast_in_every_form(run, fit, macro, 
     monkeypatch.setattr(sa, "fit", lambda *_, **__: replace(fit, draws=fit.draws[:0], verdict=Verdict("rejected")))
     output = run("forecast sp500", status=3)
     assert not output.out and "No forecast" in output.err
+
+
+def test_a_shipped_network_forecasts_from_the_datas_end_without_training(market, sp500, no_training):
+    calm, wild = (market.fit(sp500[:end]) for end in ("2006-12-29", "2008-10-31"))
+    assert wild.forecast(1, 2000).std() > 4 * calm.forecast(1, 2000).std()
+    first = wild.backtest(sp500[:"2008-11-30"]).iloc[0]
+    assert np.quantile(wild.forecast(1, 50_000), 0.05) == pytest.approx(first["var_5"], rel=0.05)

@@ -140,7 +140,12 @@ class Forecaster:
 
     @cached_property
     def _particles(self) -> np.ndarray:
-        """The parameters at the end of the data, from which forecasts and backtests both start."""
+        """The parameters at the end of the data, from which forecasts and backtests both start.
+
+        Only the built-in models' networks are known to be precise enough in theta to improve on a fit.
+        """
+        if self.network(self.task.series).is_own or not self.task.model.is_built_in:
+            return self._tracker.scores
         return self._tracker.at_the_end(self._path, self._inputs, seeding.generator(self.seed, "particles"))
 
     def hidden(self, names: Sequence[str]) -> pd.DataFrame:

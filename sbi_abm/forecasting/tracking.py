@@ -4,8 +4,8 @@ The particles start as the fit's draws. Each row reweighs them by Bayes's rule, 
 then they are resampled and moved a little (Liu and West, 2001), as if the parameters drifted slowly about the fit.
 Without that, a long run would leave a single draw, and a market that had changed would leave a wrong one.
 
-The filter starts within long data, since moments leave out much of what those say of the next step. That counts some
-rows twice, but never so many that the particles end narrower than an exact posterior: the drift widens them more.
+The filter can start within long data, since moments leave out much of what those say of the next step. That counts
+some rows twice, but never so many that the particles end narrower than an exact posterior: drift widens them more.
 """
 
 from collections.abc import Callable, Iterator
