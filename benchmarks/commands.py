@@ -28,13 +28,15 @@ COMMANDS = [
     "facts sp500",
     "fit sp500",
     "fit sp500 --report fit.html",
-    "fit wti --end 2009-10-06 --window 1000 --csv",  # 5,000 windows
+    "fit sp500 --window 1000 --csv",  # 4,031 windows
+    "forecast sp500",
     "fit sp500 --model franke_westerhoff --method msm",
     "fit sp500 --model own.py:volatility",
     "check market",
     "rank sp500",
     "facts million.csv",
 ]
+BESIDE_BUSY = [COMMANDS[place] for place in (2, 4, 7, 8, 9)]  # timed again beside a busy process for each core
 LENGTHS = (250, 5000, 30_000)
 
 
@@ -53,8 +55,15 @@ def command_times(folder):
     figures = {"fit sp500, with nothing compiled": run("fit sp500", NUMBA_CACHE_DIR=str(folder / "empty"))}
     for name in shipped_checkpoints():
         sa.simulate(sa.Task(name), 1)
+    run("forecast sp500")  # compiles what only it needs
     for line in COMMANDS:
         figures[line] = run(line, **({"NUMBA_CACHE_DIR": str(folder / "empty")} if "own.py" in line else {}))
+    busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(os.cpu_count())]
+    try:
+        figures |= {f"{line}, on a busy machine": run(line) for line in BESIDE_BUSY}
+    finally:
+        for process in busy:
+            process.kill()
     figures["read_returns of a million rows"] = timed(lambda: sa.read_returns(folder / "million.csv"))[0]
     return figures
 
@@ -63,7 +72,7 @@ def model_times(name):
     posterior, figures = sa.load(name), {}
     for length in LENGTHS:
         task = sa.Task(name, length=length)
-        rows = (2_000_000 if name in ("market", "alfarano_lux_wagner") else 100_000_000) // (length + 500)
+        rows = (1_000_000 if name in ("market", "alfarano_lux_wagner") else 30_000_000) // (length + 500)
         series = task.paths()[0]
         figures[length] = {
             "rows_a_second": rows / timed(lambda task=task, rows=rows: sa.simulate(task, rows))[0],
