@@ -57,12 +57,12 @@ def macro(rows: int = 100_000) -> dict:
 
 
 def assets(rows: int = 1000) -> dict:
-    """On the published series and on four fresh ones, for each of three seeds."""
+    """On the published series and on four fresh ones, for each of five seeds."""
     published = np.loadtxt(Path(os.environ["SBI_ABM_REFERENCE_DATA"]) / "reference" / "gbm_obs.txt")
     rng = np.random.default_rng(0)
     series = [published, *(three_assets(rng.uniform(-1, 1, 3), len(published), rng) for _ in range(4))]
     runs = {}
-    for seed in range(3):
+    for seed in range(5):
         posterior, runs[seed] = trained(sa.Task(three_assets, "learned", len(published)), rows, seed, fresh=1500)
         draws = posterior.sample(posterior.task.moments(np.array(series)), 1000)
         runs[seed]["distances"] = [wasserstein(ours, exact(one, rng)) for ours, one in zip(draws, series, strict=True)]

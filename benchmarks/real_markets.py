@@ -1,6 +1,6 @@
 """The shipped checkpoints on real series, on blemished simulations, and on series from models that they do not have.
 
-python -m benchmarks.real_markets [real | blemishes | cost | wrong_models | weekly] [MODEL ...]
+python -m benchmarks.real_markets [real | blemishes | halves | cost | wrong_models | weekly] [MODEL ...]
 
 The blemishes are written again here, plainly, so that the product's own are not their own judge.
 """
@@ -94,12 +94,24 @@ def blemishes(posterior: sa.Posterior, n: int = 500, fitted: int = 60) -> dict:
             "consistent": (table["verdict"] == "consistent").mean(),
             "blemish_named": table["findings"].str.contains("The data show").mean(),
         }
-    for name, scale in (("halves_differ", 1), ("halves_differ_after_a_doubling", 2)):
-        halved = paths[:, None] * np.repeat([1, scale], LENGTH // 2)
-        found = compare_halves(posterior, halved, np.tile(posterior.task.fitted, (n, 1)), 0)
-        figures[name] = np.mean([bool(one) for one in found])
     for length in (250, 2500, 20_000):
         figures[f"clean, {length} days"] = scored(posterior, *from_the_prior(posterior, 2000, length))
+    return figures
+
+
+def halves(posterior: sa.Posterior, n: int = 1000) -> dict:
+    """How often the halves are called different: as they are, and with the second doubled."""
+    figures = {}
+    for length in (1000, 5000):
+        for name, paths in (
+            ("prior", from_the_prior(posterior, n, length)[1]),
+            ("defaults", posterior.task.paths(n=n, length=length, threads=1)),
+        ):
+            used = np.tile(posterior.task.fitted, (n, 1))
+            found = [
+                compare_halves(posterior, paths[:, None] * np.repeat([1, k], length // 2), used, 0) for k in (1, 2)
+            ]
+            figures[f"{name}, {length} days"] = [np.mean([bool(one) for one in each]) for each in found]
     return figures
 
 
@@ -180,7 +192,14 @@ def weekly(posterior: sa.Posterior, n: int = 1000) -> dict:
 
 
 if __name__ == "__main__":
-    modes = {"real": real, "blemishes": blemishes, "cost": cost, "wrong_models": wrong_models, "weekly": weekly}
+    modes = {
+        "real": real,
+        "blemishes": blemishes,
+        "halves": halves,
+        "cost": cost,
+        "wrong_models": wrong_models,
+        "weekly": weekly,
+    }
     for mode in [word for word in sys.argv[1:] if word in modes] or modes:
         usual = shipped_checkpoints() if mode == "real" else ("market", "garch")
         models = [word for word in sys.argv[1:] if word not in modes] or usual

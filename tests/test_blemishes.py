@@ -126,3 +126,13 @@ def test_halves_that_disagree_are_named(garch):
     assert "halves" not in garch.fit(returns).verdict.explanation
     table = garch.fit_many(pd.DataFrame({"steady": returns, "doubled": doubled}))
     assert table["findings"].str.contains("sigma is .* in the first").tolist() == [False, True]
+
+
+@pytest.mark.parametrize("moments", [None, "basic"])
+def test_simulations_made_elsewhere_do_not_call_stale_prices_consistent(moments):
+    task = sa.Task("garch", moments, 500)
+    theta = task.prior.from_unit(np.random.default_rng(0).random((2000, 5)))
+    bank = sa.Bank.from_arrays(task, theta, paths=task.paths(theta))
+    (returns,) = task.paths(CALM)
+    assert sa.fit_abc(bank, returns).verdict.status == "consistent"
+    assert sa.fit_abc(bank, holidays(returns, np.random.default_rng(0))).verdict.status == "partial"

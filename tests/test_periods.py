@@ -25,7 +25,9 @@ def test_a_row_sums_the_models_returns_and_takes_its_last_level(model):
     np.testing.assert_array_equal(months[..., 1:], days[:, :, -1, 1:])
 
 
-@pytest.mark.parametrize(("frequency", "days"), [("B", 1), ("D", 1), ("W", 5), ("2W", 10), ("ME", 21), ("QE", 63)])
+@pytest.mark.parametrize(
+    ("frequency", "days"), [("B", 1), ("D", 1), ("2B", 2), ("3B", 3), ("W", 5), ("2W", 10), ("ME", 21), ("QE", 63)]
+)
 def test_a_parameter_keeps_its_meaning_at_any_frequency(frequency, days):
     returns = dated(1.5 * np.sqrt(days) * np.random.default_rng(0).standard_normal(200), frequency)
     fit = sa.fit_abc(sa.Task(walk, ["variance"]), returns, budget=3000)
@@ -59,9 +61,19 @@ def test_a_daily_checkpoint_refuses_weekly_data(market, sp500):
     weekly = sp500.resample("W").sum()
     with pytest.raises(sa.InputError, match="weekly, but this posterior"):
         market.fit(weekly)
-    with pytest.raises(sa.InputError, match="not trained for weekly"):
+    with pytest.raises(sa.InputError, match="not made for weekly"):
         market.for_period("weekly")
     with pytest.raises(sa.InputError, match="task's period is monthly"):
         sa.fit_abc(sa.Task("garch", period="monthly"), weekly)
     with pytest.raises(sa.InputError, match="Did you mean 'weekly'"):
         sa.Task(period="weakly")
+
+
+def test_fits_at_two_frequencies_can_be_compared_unless_a_row_counts_as_a_period():
+    daily = dated(np.random.default_rng(0).standard_normal(1000), "B")
+    weekly = daily.resample("W").sum()
+    task = sa.Task(walk, ["variance"])
+    fits = [sa.fit_abc(task, daily, budget=2000), sa.fit_abc(task, weekly, budget=2000)]
+    assert abs(sa.difference(*fits).loc["sigma", "estimate"]) < 0.15
+    with pytest.raises(sa.InputError, match="daily and weekly"):
+        sa.difference(fits[0], sa.fit_abc(task.replace(period="row"), weekly, budget=2000))

@@ -5,6 +5,7 @@ import pandas as pd
 
 from sbi_abm.errors import InputError, check_level
 from sbi_abm.results.fit import Fit
+from sbi_abm.simulation.periods import ROW
 
 POINTS = 500  # quantiles of each posterior, of which every pair is taken
 
@@ -37,9 +38,9 @@ def difference(before: Fit, after: Fit, level: float = 0.9) -> pd.DataFrame:
             f"These are fits of {before.task.model.name!r} and {after.task.model.name!r}. A difference needs one "
             "model; to compare models, use sa.rank."
         )
-    periods = {fit.observed.period for fit in (before, after)} - {""}
+    periods = {_period_of_the_model(fit) for fit in (before, after)} - {""}
     if len(periods) > 1:
-        raise InputError(f"The data are {' and '.join(sorted(periods))}, so the parameters do not mean the same.")
+        raise InputError(f"The periods are {' and '.join(sorted(periods))}, so the parameters do not mean the same.")
     names = [name for name in before.draws if name in after.draws]
     if not names:
         raise InputError("No parameter is free in both fits, so there is no difference to give.")
@@ -50,3 +51,9 @@ def difference(before: Fit, after: Fit, level: float = 0.9) -> pd.DataFrame:
     estimate, low, high = np.quantile(changes, [0.5, (1 - level) / 2, (1 + level) / 2], axis=0, method="inverted_cdf")
     columns = {"estimate": estimate, "low": low, "high": high, "probability": (changes > 0).mean(axis=0)}
     return pd.DataFrame(columns, names)
+
+
+def _period_of_the_model(fit: Fit) -> str:
+    """What one of the model's periods stands for in this fit: its own, unless it takes each row for one."""
+    own = fit.task.model.period
+    return fit.observed.period if own is None or fit.task.period == ROW else own

@@ -1,6 +1,6 @@
 """`fit` and `facts`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -136,8 +136,11 @@ def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | N
         )
     own: dict = {"model": model, "moments": shared.chosen_moments(setup.moments)}
     if bank:
-        return sa.Bank.load(bank, **own)
+        rows = sa.Bank.load(bank, **own)
+        return rows if setup.period is None else replace(rows, task=rows.task.for_period(setup.period))
     assert checkpoint
+    if method == "stepwise" and setup.period is not None:
+        raise InputError("A stepwise network keeps the period that it was trained for. Leave out --period.")
     if method == "stepwise":
         return sa.load_stepwise(checkpoint, **own)
     posterior = sa.load(checkpoint, **own)
@@ -147,6 +150,8 @@ def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | N
 def _left_out(task: Any, moments: list[str]) -> list[str]:
     """With a checkpoint or bank, --moments picks among its own; if it only supplies your functions, all are used."""
     chosen = task.replace(moments=shared.chosen_moments(moments)).moments
+    if chosen.awaits_learning and task.moments.summaries is not None:
+        return []
     if lacking := [name for name in chosen if name not in task.moments.names]:
         raise InputError(f"The stored simulations lack {', '.join(lacking)}. They have {', '.join(task.moments)}.")
     return [name for name in task.moments if name not in chosen.names] if len(chosen) > len(chosen.functions) else []

@@ -34,6 +34,9 @@ SeriesNames = Annotated[
 ]
 Inputs = Annotated[str | None, Option(metavar="FILE", help="The model's inputs, if they are not among the data.")]
 Budget = Annotated[int | None, Option(parser=count, metavar="N", help="The most paths to simulate.")]
+Period = Annotated[
+    str | None, Option(help="Of a row, if no dates say: weekly, monthly and so on. row: one of the model's each.")
+]
 Without = Annotated[list[str] | None, Option(help="Moments to leave out.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Report = Annotated[Path | None, Option(help="Also write a self-contained HTML page here.")]
@@ -45,9 +48,7 @@ class Setup:
     moments: MomentNames = None
     prior: Annotated[list[str] | None, Option(help="Replace a prior: NAME=LOW:HIGH, or NAME=log:LOW:HIGH.")] = None
     fixed: Annotated[list[str] | None, Option(help="Hold a parameter constant: NAME=VALUE.")] = None
-    period: Annotated[
-        str | None, Option(help="Of a row, if no dates say: weekly, monthly and so on. row: one of the model's each.")
-    ] = None
+    period: Period = None
     clean: Annotated[bool, Option("--clean", help="Simulate without stale prices, wild days or other blemishes.")] = (
         False
     )

@@ -137,6 +137,7 @@ def rank(
         list[str] | None, Option("--model", "--models", help="The models to rank (default: all of returns).")
     ] = None,
     moments: MomentNames = None,
+    period: shared.Period = None,
     budget: Budget = None,
     without: Without = None,
     report: Report = None,
@@ -150,7 +151,7 @@ def rank(
     from sbi_abm.reporting.terminal import say, show_table
 
     shared.check_report(report, force)
-    tasks = [Setup().task(name, series=reading.series) for name in shared.listed(model) or MODELS]
+    tasks = [Setup(period=period).task(name, series=reading.series) for name in shared.listed(model) or MODELS]
     series = reading.one(data, tasks[0])
     options: dict = {"moments": shared.chosen_moments(moments), "budget": budget, "without": shared.listed(without)}
     ranking = sa.rank(tasks, series, **options, **running.options)

@@ -25,6 +25,7 @@ from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
 CHECKING_SHARE = 12  # at most one path in so many goes to checking the answer
+NEEDS_THE_SERIES = "Learned summaries need the series itself, but got only moments. Choose named moments."
 LEARNING_SHARE = 0.4  # of the budget, where summaries have yet to be learnt
 
 
@@ -86,13 +87,15 @@ def wanted_moments(task: Task, data: Data, without: Any) -> np.ndarray:
     wanted = task.moments.mask(without) & np.isfinite(data.moments.to_numpy())
     if not wanted.any():
         raise InputError("Every observed moment was left out. Keep at least one.")
+    if task.moments.summaries is not None and not (wanted & task.fitted).any():
+        raise InputError(NEEDS_THE_SERIES)
     return wanted
 
 
 def _learn_summaries(simulator: Simulator, task: Task, data: Data) -> Task:
     """Spends a share of the budget on them."""
     if data.frame is None:
-        raise InputError("Learned summaries need the series itself, but got only moments. Choose named moments.")
+        raise InputError(NEEDS_THE_SERIES)
     runner = Runner(task, threads=simulator.runner.threads, client=simulator.runner.client)
     learnt = learnt_on_the_prior(runner, int(LEARNING_SHARE * simulator.left), simulator.seed, "summaries")
     simulator.runner.spent += runner.spent

@@ -126,7 +126,8 @@ class _Signs:
 
 def _days_with_no_move(signs: _Signs, allowed: bool) -> list[tuple[str, str]]:
     share = signs["zeros"]
-    if not share - (0 if allowed else signs.quantiles("zeros")[-1]) > LEAST_ZEROS:
+    own = 0 if allowed else np.nan_to_num(signs.quantiles("zeros")[-1])  # none, unless simulations show some
+    if not share - own > LEAST_ZEROS:
         return []
     causes = []
     if signs["after_zero"] > CATCHING_UP:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from sbi_abm.diagnostics.bands import Bands, lever
+from sbi_abm.diagnostics.bands import KNOTS, Bands, lever
 from sbi_abm.diagnostics.reach import SCALE, Reach
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.moments.pipeline import Moments
@@ -95,7 +95,8 @@ class Concluder:
             series: The data's own, if the fit has them.
         """
         allowed = blemishes.allows(self.task, used)
-        examined = blemishes.examine(self.facts, observed, bands, series, allowed)
+        usual = self._bands_of_the_prior(observed) if bands is None and described is not None else bands
+        examined = blemishes.examine(self.facts, observed, usual, series, allowed)
         raised = [*examined.findings, *(self._beyond_training(observed) if allowed else ()), *raised]
         observed = examined.facts
         misses = np.full(len(observed), np.nan) if bands is None else bands.misses(observed)
@@ -135,6 +136,16 @@ class Concluder:
     def facts(self) -> Moments:
         """The task's moments, then the facts that are shown although they are not fitted."""
         return predictive.facts(self.task)
+
+    def _bands_of_the_prior(self, observed: np.ndarray) -> Bands:
+        """Of `facts`, for an answer that has no paths of its own. They are NaN beyond the task's moments."""
+        quantiles = np.full((len(KNOTS), len(self.facts)), np.nan)
+        count = len(self.task.moments)
+        if self.reach is not None:
+            quantiles[:, :count] = self.reach.bands(
+                observed[:count], self.task.lengths[0], np.zeros(count, bool)
+            ).quantiles
+        return Bands(quantiles, 0)
 
     @cached_property
     def _strengths(self) -> np.ndarray:

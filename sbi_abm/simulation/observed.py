@@ -121,7 +121,7 @@ def observe(task: Task, given: Any) -> tuple[Task, Data]:
 
 def _period(task: Task, index: pd.Index) -> str | None:
     """That of the task for data on these dates. It is stated only where it is not the model's own."""
-    own = period_of(index)
+    own = periods.period_of_rows(index)
     if not own or task.period == periods.ROW or task.model.period is None:
         return task.period
     if own not in PERIODS and not own.endswith("-day"):

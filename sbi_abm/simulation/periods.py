@@ -3,7 +3,9 @@
 import re
 
 import numpy as np
+import pandas as pd
 
+from sbi_abm.data.pace import never_closes, period_of
 from sbi_abm.errors import InputError, unknown
 from sbi_abm.models.model import PERIODS, Model
 
@@ -14,13 +16,23 @@ def stride(model: Model, period: str | None) -> int:
     """The model's periods in one row of this period. A model that states none of its own takes one for each row."""
     if period in (None, ROW) or model.period is None:
         return 1
-    calendar_days = re.fullmatch(r"([0-9.]+)-day", str(period))
-    if period not in PERIODS and not calendar_days:
+    counted = re.fullmatch(r"([0-9.]+)(-trading)?-day", str(period))
+    if period not in PERIODS and not counted:
         raise unknown("period", period, [*PERIODS, ROW])
-    days = float(calendar_days[1]) * PERIODS["yearly"] / 365 if calendar_days else PERIODS[str(period)]
+    days = PERIODS[str(period)] if not counted else float(counted[1]) * (1 if counted[2] else PERIODS["yearly"] / 365)
     if days < 0.9 * PERIODS[model.period]:
         raise too_fast(model, str(period))
     return round(days / PERIODS[model.period])
+
+
+def period_of_rows(index: pd.Index) -> str:
+    """As `period_of`, which takes rows that are two to four trading days apart for daily or weekly ones."""
+    period = period_of(index)
+    if period not in ("daily", "weekly") or never_closes(index):
+        return period
+    days = index.tz_localize(None).to_numpy().astype("datetime64[D]")
+    apart = int(np.median(np.busday_count(days[:-1], days[1:])))
+    return f"{apart}-trading-day" if 1 < apart < PERIODS["weekly"] else period
 
 
 def too_fast(model: Model, period: str) -> InputError:

@@ -234,6 +234,13 @@ class Task(HoldsCode):
             task.moments = task._moments(None)
         return task
 
+    def for_period(self, period: str | None) -> "Task":
+        """This task under another name of period, for which its stored simulations still stand."""
+        task = self.replace(period=period)
+        if task.stride != self.stride:
+            raise InputError(f"These simulations were not made for {period or self.model.period} data. Simulate again.")
+        return task
+
     def paths(
         self,
         theta: Any = None,

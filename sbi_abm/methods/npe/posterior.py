@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sbi_abm.errors import InputError, whole_number
+from sbi_abm.errors import whole_number
 from sbi_abm.files import sealed
 from sbi_abm.files.writing import PathLike
 from sbi_abm.methods.npe import many
@@ -99,10 +99,7 @@ class Posterior(Sampler):
         Args:
             period: Such as "daily", or "row".
         """
-        task = self.task.replace(period=period)
-        if task.stride != self.task.stride:
-            raise InputError(f"This posterior was not trained for {period or task.model.period} data. Train another.")
-        return replace(self, task=task)
+        return replace(self, task=self.task.for_period(period))
 
     def to_sbi(self, length: int | None = None) -> Any:
         """An sbi `DirectPosterior` over theta given raw moments, for sbi's own diagnostics and plots.

@@ -175,6 +175,7 @@ class Sampler:
         fitted = self.task.fitted
         hidden = (~used & self.reach.informative)[:, fitted]
         if hidden.any() and not self.density.masking:
-            raise InputError("This posterior was trained with masking=False, so it needs every one of its moments.")
+            how = "masking=False" if self.task.moments.summaries is None else "learned summaries"
+            raise InputError(f"This posterior was trained with {how}, so it needs every one of its moments.")
         usable = (np.isfinite(moments) | ~used)[:, fitted].all(axis=1)
         return encode(self.task, self.reach, moments, lengths), hidden, usable
