@@ -96,18 +96,21 @@ def moment_values(
     log_prior = prior.log_prob(theta)
     some = bank.take(slice(300))
 
-    def gain(kept: Collection[str]) -> float:
-        without = [name for name in names if name not in kept]
+    # Signs of blemishes also tell of the tails. They go with every set, but must not speak for a moment alone.
+    signs = list(compress(posterior.task.moments.names, posterior.task.moments.is_sign))
+
+    def gain(kept: Collection[str], left_out: Collection[str] = ()) -> float:
+        without = [name for name in names if name not in kept] + list(left_out)
         return information_gain(posterior.log_prob(theta, moments, length=bank.lengths, without=without), log_prior)[0]
 
     def narrowing(name: str) -> np.ndarray:
-        draws = posterior.sample(some.moments, DRAWS, seed, length=some.lengths, without=set(names) - {name})
+        draws = posterior.sample(some.moments, DRAWS, seed, length=some.lengths, without={*names, *signs} - {name})
         prior_variance = (DRAWS - 1) / DRAWS / 12  # as so few draws from the prior would show it
         return contraction(prior.to_unit(draws), prior_variance).clip(min=0)
 
     whole = gain(names)
     lost = [whole - (gain(set(names) - {name}) if len(names) > 1 else 0) for name in names]
-    gains = pd.DataFrame({"alone": [gain([name]) for name in names], "lost_without": lost}, index=names)
+    gains = pd.DataFrame({"alone": [gain([name], signs) for name in names], "lost_without": lost}, index=names)
     chosen: dict[str, float] = {}
     while len(chosen) < len(names) and max(chosen.values(), default=0) < keep:
         shares = pd.Series({name: gain([*chosen, name]) / whole for name in names if name not in chosen})
