@@ -9,6 +9,7 @@ import pandas as pd
 
 from sbi_abm.diagnostics import calibration
 from sbi_abm.diagnostics.identifiability import shifts
+from sbi_abm.diagnostics.reach import LEVEL
 from sbi_abm.errors import InputError, whole_number
 from sbi_abm.kernels import seeding
 from sbi_abm.methods.abc import fit_abc
@@ -131,13 +132,13 @@ def check(
         truth = bank.theta.to_numpy()
         moments = bank.moments.to_numpy()
         draws = posterior.sample(moments, DRAWS, seed, length=length)
-        verdicts = posterior.reach.judge(moments, length, posterior.task.moments.mask())
+        typicality = posterior.reach.typicality(moments, length, posterior.task.moments.mask())
         gain, error = calibration.information_gain(
             posterior.log_prob(truth, moments, length=length), prior.log_prob(truth)
         )
         rows[length] = {
             **{f"coverage {name}": cover for name, cover in zip(prior, _coverage(draws, truth, prior), strict=True)},
-            "consistent": np.mean([verdict.status == "consistent" for verdict in verdicts]),
+            "consistent": np.mean(typicality >= LEVEL),
             "information_gain": gain,
             "information_gain_error": error,
         }

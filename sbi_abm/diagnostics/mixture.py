@@ -20,11 +20,13 @@ class Mixture:
         """By expectation maximisation on `rows` (n, columns), with `floor` added to every variance."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.mixture import GaussianMixture
+        from threadpoolctl import threadpool_limits
 
         model = GaussianMixture(
             components, max_iter=25, tol=5e-3, reg_covar=floor, init_params="k-means++", random_state=0
         )
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # a rough fit serves
+        # A rough fit serves. On a busy machine, more threads would only spin.
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), threadpool_limits(1):
             model.fit(rows)
         return cls(model.weights_, model.means_, model.covariances_)
 

@@ -139,10 +139,7 @@ class Reach:
         features = self.scaling(values)
         rows = self._rows(features, length)
         kept = wanted & (self.limits[step, 0] <= features) & (features <= self.limits[step, 3])
-        whole = (kept == wanted).all(axis=1)
-        p_values = np.zeros(len(values))
-        if self.mixture and whole.any():
-            p_values[whole] = self._p_values(rows[whole], step, wanted)
+        p_values = self.typicality(values, length, wanted)
         verdicts = []
         for i, p_value in enumerate(p_values.tolist()):
             verdict = Verdict("consistent", (), p_value)
@@ -155,6 +152,17 @@ class Reach:
                 verdict = replace(verdict, status=status, failed=(*verdict.failed, *broken))
             verdicts.append(verdict)
         return verdicts
+
+    def typicality(self, values: np.ndarray, length: int, wanted: np.ndarray) -> np.ndarray:
+        """For each row of moments, the share of simulations that are less typical. Below LEVEL it is out of reach."""
+        wanted = wanted & self.moments.is_fact & self.informative
+        usable = np.isfinite(values) & ~self.is_beyond(values, length)
+        in_range = usable[:, wanted].all(axis=1)
+        p_values = np.zeros(len(values))
+        if self.mixture and in_range.any():
+            rows = self._rows(self.scaling(values[in_range]), length)
+            p_values[in_range] = self._p_values(rows, self._step(length), wanted)
+        return p_values
 
     def _contradicted(
         self, values: np.ndarray, length: int, kept: np.ndarray, redundant: np.ndarray
