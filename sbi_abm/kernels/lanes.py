@@ -190,7 +190,7 @@ def _as_tuple(typing_context: Any, outputs: types.Type, count: types.IntegerLite
 def _transpose(
     typing_context: Any, tile: types.Array, lane: Any, outputs: Any, rows: types.Array, start: Any, stride: Any
 ) -> tuple:
-    """Writes 16 lanes of one output to `rows`, as four rounds of perfect shuffles: no compiler finds this by itself."""
+    """Writes 16 lanes of one output to `rows`, by swapping ever smaller blocks: no compiler finds this by itself."""
 
     def generate(context: Any, builder: Any, signature: Any, args: list) -> None:
         vector = ir.VectorType(context.get_value_type(tile.dtype), TILE).as_pointer()
@@ -198,10 +198,14 @@ def _transpose(
             _cell(context, builder, tile, args[0], args[1], period * outputs.literal_value) for period in range(TILE)
         ]
         lines = [builder.load(builder.bitcast(cell, vector), align=4) for cell in cells]
-        zipped = [index for pair in enumerate(range(TILE, 2 * TILE)) for index in pair]
-        halves = [ir.VectorType(ir.IntType(32), TILE)(half) for half in (zipped[:TILE], zipped[TILE:])]
-        for _ in range(4):
-            lines = [builder.shuffle_vector(lines[i], lines[i + 8], half) for i in range(8) for half in halves]
+        mask = ir.VectorType(ir.IntType(32), TILE)
+        for size in (8, 4, 2, 1):
+            upper = mask([TILE + i - size if i & size else i for i in range(TILE)])
+            lower = mask([TILE + i if i & size else i + size for i in range(TILE)])
+            lines = [
+                builder.shuffle_vector(lines[row & ~size], lines[row | size], lower if row & size else upper)
+                for row in range(TILE)
+            ]
         for row, line in enumerate(lines):
             offset = builder.add(args[4], builder.mul(args[5], args[5].type(row)))
             builder.store(line, builder.bitcast(_cell(context, builder, rows, args[3], offset, 0), vector), align=4)
@@ -281,11 +285,12 @@ def _run(
                 for lane in range(0, len(keys), TILE):
                     start = (lane * KEPT + output) * width + time
                     _transpose(tile, output * LANES + lane, KEPT, paths, start, KEPT * width)
-                for period in range(TILE):
-                    for lane in range(LANES):
+                for lane in range(LANES):
+                    (so_far,) = _load(spoilt, output * LANES + lane, 1)
+                    for period in range(TILE):
                         (value,) = _load(tile, (period * KEPT + output) * LANES + lane, 1)
-                        (so_far,) = _load(spoilt, output * LANES + lane, 1)
-                        _store(spoilt, output * LANES + lane, 1, (so_far + np.float32(0) * np.float32(value),))
+                        so_far += np.float32(0) * np.float32(value)
+                    _store(spoilt, output * LANES + lane, 1, (so_far,))
                 for lane in range(len(keys)):
                     alive |= spoilt[output * LANES + lane] == 0
         time += periods

@@ -81,14 +81,20 @@ def exp(x: Any) -> Any:
 
 
 @inline
+def exponent_and_mantissa(v: f32) -> tuple[i32, f32]:
+    """n and m of a positive, finite v = 2^n m, where m lies within a factor of sqrt(2) of one."""
+    shifted = i32(bits_of(v) - SQRT_HALF_BITS)
+    return i32(shifted >> 23), float_of(i32((shifted & 0x7FFFFF) + SQRT_HALF_BITS))
+
+
+@inline
 def log_of_positive(v: f32) -> f32:
     """log v for a positive, finite v = 2^n m, from the series of atanh((m - 1) / (m + 1))."""
-    shifted = i32(bits_of(v) - SQRT_HALF_BITS)
-    m = float_of(i32((shifted & 0x7FFFFF) + SQRT_HALF_BITS))
+    n, m = exponent_and_mantissa(v)
     s = (m - f32(1)) / (m + f32(1))
     q = s * s
     series = f32(2) + q * (f32(2 / 3) + q * (f32(2 / 5) + q * (f32(2 / 7) + q * f32(2 / 9))))
-    return f32(i32(shifted >> 23)) * f32(np.log(2)) + s * series
+    return f32(n) * f32(np.log(2)) + s * series
 
 
 @_standing_in_for(np.log)

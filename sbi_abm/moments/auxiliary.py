@@ -13,7 +13,7 @@ import numpy as np
 
 from sbi_abm.kernels.compiler import cached
 from sbi_abm.kernels.jit import jit
-from sbi_abm.moments.statistics import ABSOLUTE, _dot, _transform
+from sbi_abm.moments.statistics import ABSOLUTE, _dot, _mean
 
 f32 = np.float32
 u64 = np.uint64
@@ -52,7 +52,7 @@ def _fit_each(paths: np.ndarray, lengths: np.ndarray, results: np.ndarray) -> No
     work = np.empty((WORK_ROWS, (paths.shape[1] // 32 * 2 + 3) * 16), f32)  # each row an odd number of cache lines
     for row in range(len(paths)):
         x = paths[row][: lengths[row]]
-        size = _transform(x, ABSOLUTE, 1.0, 0.0, work[0][: len(x)])
+        size = _mean(x, ABSOLUTE, 1.0)
         if 1e-30 < size < 1e30:
             fit_one(x, size, work, results[row])
 
