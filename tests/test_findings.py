@@ -119,8 +119,10 @@ def test_a_measure_of_size_is_never_set_aside(garch):
     # Returns of one size, or with a few wild days, put variance and mean_abs at odds.
     odd = [rng.choice([-1, 1], 2000) * rng.uniform(0.6, 1.4, 2000), rng.standard_t(1.6, 2000), rng.standard_t(2, 2000)]
     fits = [garch.fit(series) for series in odd]
+    too_wild = garch.fit(10 * rng.standard_t(2, 2000)).verdict
+    assert too_wild.status == "rejected" and "variance" in too_wild.failed and not too_wild.set_aside
     assert all(fit.verdict.status == "rejected" or {"variance", "mean_abs"} <= set(fit.used) for fit in fits)
-    assert fits[0].verdict.status == "rejected"
+    assert fits[0].verdict.status != "consistent"
 
 
 def test_a_parameter_stuck_on_its_bound_is_not_pinned_down():

@@ -63,6 +63,16 @@ def test_files_of_the_market_of_seven_parameters_work_with_the_others_off():
     assert fit.predictive()["miss"].abs().max() < 4
 
 
+def test_a_bank_of_the_market_of_seven_parameters_is_resumed_only_with_the_others_off(tmp_path):
+    path = tmp_path / "market.bank"
+    path.write_bytes((SAMPLES / "v1.market.bank").read_bytes())
+    bank = sa.Bank.load(path)
+    with pytest.raises(sa.InputError, match="different bank"):
+        sa.simulate(bank.task.replace(fixed={"fear": 1}), 25, path=path)
+    assert sa.simulate(bank.task, 25, path=path).moments[:20].equals(bank.moments)
+    assert len(sa.Bank.load(path)) == 25
+
+
 def test_the_random_stream_is_the_one_that_stored_banks_name():
     bank = sa.Bank.load(SAMPLES / "v1.bank")
     again = sa.simulate(bank.task, len(bank), bank.seed)

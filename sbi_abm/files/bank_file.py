@@ -72,6 +72,9 @@ def differences(stored: dict, wanted: dict) -> list[str]:
     old, new = (json.loads(json.dumps(one | one["task"], default=np.shape)) for one in (stored, wanted))
     ignored = ("task", "version", "first_row", "own_moments", "summaries")  # whose digest is in the moments' names
     old = {"blemishes": False} | old
+    for name in new["parameters"].keys() - old["parameters"].keys():
+        if name in new["fixed"] and new["fixed"][name] == new["parameters"][name]["settings"]["default"]:
+            del new["parameters"][name], new["fixed"][name]  # the model has gained it since, and it is held off
     return [key for key in new if key in old and key not in ignored and old[key] != new[key]]
 
 

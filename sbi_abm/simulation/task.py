@@ -235,7 +235,14 @@ class Task(HoldsCode):
         return task
 
     def for_period(self, period: str | None) -> "Task":
-        """This task under another name of period, for which its stored simulations still stand."""
+        """This task under another name of period, for which its stored simulations still stand.
+
+        Args:
+            period: As for `Task`. It must give as many of the model's periods to a row as now.
+
+        Returns:
+            The task.
+        """
         task = self.replace(period=period)
         if task.stride != self.stride:
             raise InputError(f"These simulations were not made for {period or self.model.period} data. Simulate again.")

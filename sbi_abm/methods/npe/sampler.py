@@ -75,7 +75,7 @@ class Sampler:
         # Two calls with one seed start from the same noise. Putting each row in an order of its own unpairs them.
         for row, observed, chosen in zip(draws, values, used, strict=True):
             order = np.random.default_rng(seeding.mixed(seed, observed[chosen])).permutation(len(row))
-            row[:] = row[order]
+            row[:] = row.take(order, axis=0)
         return draws
 
     def log_prob(
