@@ -348,6 +348,23 @@ def test_standard_input(monkeypatch):
     same(read_returns("-"))
 
 
+def test_open_files(save):
+    path = save(A.rename("Close"))
+    stata = io.BytesIO()
+    A.rename("close").to_frame().to_stata(stata)
+    text = path.read_text()
+    for file in io.StringIO(text), io.StringIO("\ufeff" + text), io.BytesIO(text.encode("utf-16")):
+        same(read_returns(file))
+    same(read_returns(io.BytesIO(stata.getvalue())))
+    with path.open() as as_text, path.open("rb") as as_bytes:
+        assets = read_assets([as_text, as_bytes])
+        assert not as_text.closed
+    assert list(assets) == ["acme", f"acme in {path}"]
+    same(assets["acme"])
+    with pytest.raises(InputError, match=r"Cannot read the StringIO.*is empty"):
+        read_returns(io.StringIO())
+
+
 def test_built_in_data(tmp_path, monkeypatch):
     assert {name: len(read_returns(name)) for name in sources.BUILT_IN} == {"sp500": 5030, "nasdaq": 5030, "wti": 8320}
     assert read_returns("wti").name == "wti"

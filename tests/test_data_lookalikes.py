@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from sbi_abm.data import read_assets, read_returns
-from sbi_abm.data.evidence import suspect_jumps
+from sbi_abm.data.splits import suspect_jumps
 from sbi_abm.errors import InputError
 
 N = 300

@@ -14,17 +14,22 @@ from sbi_abm.errors import InputError
 
 MAX_ROWS = 10_000_000
 MAX_COLUMNS = 20_000
+SAMPLED_ROWS = 200
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells, with the names of their columns."""
+    """Cells, with the names of their columns. A column goes by its position from 0."""
 
-    cells: pd.DataFrame  # columns 0, 1, ... of text, numbers or times; the index is the row that a message names
+    cells: pd.DataFrame  # of text, numbers or times; the index is the row that a message names
     names: list[str]  # "" where a column has none
     title: str = ""  # whatever stands above the header
     separator: str = ","
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # what was left out, for the user
+
+    @property
+    def columns(self) -> range:
+        return range(len(self.names))
 
     @cached_property
     def fields(self) -> list[str]:
@@ -34,14 +39,15 @@ class Table:
     @cached_property
     def samples(self) -> list[list[str]]:
         """Each column's filled cells on rows spread over the table: enough to tell what it holds."""
-        rows = np.unique(np.linspace(0, len(self.cells) - 1, 200).astype(int))
+        rows = np.unique(np.linspace(0, len(self.cells) - 1, SAMPLED_ROWS).astype(int))
         cells = self.cells.iloc[rows].astype(object).to_numpy(na_value="")
         columns = np.char.strip(cells.astype(str).T).tolist()
         return [[cell for cell in column if not MISSING.fullmatch(cell)] for column in columns]
 
     def mostly(self, column: int, test: Callable[[str], object]) -> bool:
         """Whether most of the column's filled cells pass the test. An empty column passes any."""
-        return 2 * sum(not test(cell) for cell in self.samples[column]) < max(len(self.samples[column]), 1)
+        sample = self.samples[column]
+        return not sample or most([bool(test(cell)) for cell in sample])
 
     def decimal(self, column: int) -> str:
         """The column's decimal mark, or else the table's. "" if neither settles it."""
@@ -55,7 +61,14 @@ class Table:
     def heading(self, column: int) -> str:
         """What a user calls the column: its name if it has one of its own, or else its position from 1."""
         name = self.names[column]
-        return name if name and self.names.count(name) == 1 else str(column + 1)
+        if name and self.names.count(name) == 1:
+            return name
+        return str(column + 1)
+
+
+def most(answers: list[bool]) -> bool:
+    """Whether more than half are true."""
+    return 2 * sum(answers) > len(answers)
 
 
 def check_size(rows: int, columns: int) -> None:
