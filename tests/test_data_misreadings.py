@@ -141,6 +141,46 @@ def test_percent_or_decimal_is_asked(sd, dates):
         read_returns(pd.Series(R * sd / R.std(), dates, name="log_return"))
 
 
+FORMULAS = {
+    "log": lambda prices: np.log(prices).diff(),
+    "log of the ratio": lambda prices: np.log(prices / prices.shift()),
+    "simple": lambda prices: prices.pct_change(),
+}
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+@pytest.mark.parametrize("scale", [1, 100])
+@pytest.mark.parametrize("calm", [1, 0.01], ids=["share", "peg"])
+def test_unrounded_returns_show_their_unit_and_sort(save, formula, scale, calm):
+    prices = pd.Series(7.45 * (CLOSE / CLOSE[0]) ** calm)
+    returns = scale * FORMULAS[formula](prices)[1:]
+    name = formula.split()[0] + " return"
+    for columns in {"Date": DAYS[1:], "DKK": returns}, {"Date": DAYS[1:], name: returns}, {"DKK": returns}:
+        assert_allclose(read_returns(save(columns, order=1)), calm * R, atol=1e-10)
+
+
+@pytest.mark.parametrize("dates", [DAYS[1:], range(N - 1)])
+def test_returns_whose_digits_say_nothing_are_asked_about(dates):
+    simple = pd.Series(100 * np.diff(CLOSE) / CLOSE[:-1], dates, name="SPY")
+    with pytest.raises(InputError, match="of which sort"):
+        read_returns(simple)
+    assert_allclose(read_returns(simple, kind="simple-return-percent"), R)
+    small = pd.Series(R / 100, dates, name="log_return")
+    for values in small.round(8), small.astype(np.float32):
+        with pytest.raises(InputError, match="percent or not"):
+            read_returns(values)
+    assert_allclose(read_returns(small.round(8).rename("log return (%)")), R / 100, atol=1e-8)
+    assert_allclose(read_returns(small.round(8).rename("log return (decimal)")), R, atol=1e-6)
+
+
+def test_returns_of_cash_are_not_prices(tmp_path):
+    cash = pd.Series(CLOSE / 1e5, DAYS, name="RF")
+    (path := tmp_path / "cash.csv").write_text("Daily returns of bills\n\n" + cash.to_csv())
+    with pytest.raises(InputError, match="--kind"):
+        read_returns(path)
+    assert_allclose(read_returns(path, kind="simple-return-percent"), 100 * np.log1p(cash / 100))
+
+
 def test_other_guesses_are_questions():
     with pytest.raises(InputError, match="simple-return-percent"):
         read_returns(pd.Series(R.round(2), DAYS[1:], name="SPY"))

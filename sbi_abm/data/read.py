@@ -12,7 +12,7 @@ from sbi_abm.data.headings import PRICED, parse_heading, words
 from sbi_abm.data.lineup import line_up
 from sbi_abm.data.numbers import GARBLED
 from sbi_abm.data.series import Options, Reading
-from sbi_abm.data.sources import File, Source, describe, files_in, load
+from sbi_abm.data.sources import Source, describe, files_in, load
 from sbi_abm.errors import InputError, unknown
 
 Column = str | int  # a name, or a position from 1
@@ -47,7 +47,7 @@ def read_returns(
 
 
 def read_assets(
-    source: Source | Sequence[File],
+    source: Source,
     columns: Column | Sequence[Column] | None = "all",
     kind: str | None = None,
     **options: Unpack[Options],
@@ -69,8 +69,7 @@ def read_assets(
     """
     wanted = [columns] if isinstance(columns, str | int | None) else list(columns)
     results: dict[str, pd.Series | InputError] = {}
-    files: Sequence[Source] = files_in(source) or [source]
-    for file in files:
+    for file in files_in(source) or [source]:
         with _about(file):
             assets = _pick(_open(file, kind, options), wanted)
         for name, asset in zip(_distinct_names(assets), assets, strict=True):

@@ -11,7 +11,7 @@ from sbi_abm.data import kinds, pace
 from sbi_abm.data.assets import Asset
 from sbi_abm.data.evidence import COMPARED, matches
 from sbi_abm.data.headings import ADJUSTED, PRICED, is_crsp_return
-from sbi_abm.data.inference import Clues, infer_kind
+from sbi_abm.data.inference import Column, infer_kind
 from sbi_abm.data.numbers import parse_numbers, resembles_number
 from sbi_abm.data.pace import show
 from sbi_abm.data.splits import EXPOSED, exposed_jumps, suspect_jumps
@@ -198,7 +198,7 @@ class Reading:
             return kind
         if is_crsp_return(self.name, self.table.names) and not has_percent_signs and self.values.min() >= -1:
             return "simple-return"
-        return infer_kind(Clues(self.rows.value, self.name, self.table.title, has_percent_signs))
+        return infer_kind(Column(self.rows.value, self.name, self.table.title, has_percent_signs))
 
     def _kind_by_prices(self) -> str | None:
         """The one kind of returns under which the values agree with prices beside them."""

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import zipfile
+from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
@@ -25,7 +26,7 @@ from sbi_abm.data.table import Table, check_size
 from sbi_abm.errors import InputError
 
 File: TypeAlias = str | os.PathLike | IO
-Source: TypeAlias = File | pd.Series | pd.DataFrame | ArrayLike
+Source: TypeAlias = File | Sequence[File] | pd.Series | pd.DataFrame | ArrayLike
 
 BUILT_IN = ("sp500", "nasdaq", "wti")
 MAX_BYTES = 1 << 30
@@ -59,7 +60,7 @@ def describe(source: Source) -> str:
     return path or f"the {type(source).__name__}"
 
 
-def files_in(source: Source) -> list[File]:
+def files_in(source: Source) -> list[Source]:
     """The items of a list of files, and none of a list of values."""
     if not isinstance(source, list | tuple):
         return []
