@@ -246,6 +246,23 @@ def test_unclear_kind_is_asked_for(source, values):
         read_returns(source(values))
 
 
+def test_a_unit_is_no_asset(save):
+    assert read_returns(save(R.rename("log_return_percent"))).name == "acme"
+    assert read_returns(save(R.rename("SPY log return (in percent)"))).name == "SPY"
+
+
+def test_minus_after_the_number(save):
+    cells = R.map(lambda value: f"{-value:.12f}-" if value < 0 else f"{value:.12f}")
+    assert_allclose(read_returns(save(cells), kind="log-return-percent"), R)
+
+
+def test_an_identifier_in_two_spellings(save):
+    stacked = pd.DataFrame({"Ticker": ["Ore\u0301al", *["Or\u00e9al"] * 119], "Close": A})
+    same(read_returns(save(stacked)))
+    with pytest.raises(InputError, match="too few values for Total in column 'Close'"):
+        read_returns(save(stacked.replace("Ore\u0301al", "Total")), "Total")
+
+
 def test_published_returns(save):
     percent = (100 * SIMPLE).mask(SIMPLE.index == DAYS[9], -99.99).rename("Mom").rename_axis(None)
     rows = percent.to_csv(date_format="%Y%m%d")

@@ -159,6 +159,8 @@ def find_assets(catalogues: list[Catalogue], column: str | int | None) -> list[A
         if found := [asset for catalogue in catalogues for asset in catalogue.find(wanted, fold)]:
             return found
     choices = [name for catalogue in catalogues for name in catalogue.choices][:LISTED]
+    if not choices:
+        raise InputError("No column holds numbers.")
     if wanted:
         raise unknown("column", column, choices)
     raise InputError(f"No column holds closing prices or returns. Pick a column= (--column): {', '.join(choices)}.")

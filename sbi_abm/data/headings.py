@@ -32,6 +32,8 @@ _AFTER = rf"(?: +for +{_CAUSES}\w+|\b|(?=close|price|prc|open|high|low|vol))"
 SAYS_ADJUSTED = _NOT_DENIED + _BEFORE + _ADJUSTED + _AFTER
 # "Log" or "ln", as a word or run together with what it is the log of.
 SAYS_LOG = r"\b(?:log|ln)(?:10)?(?:p|px|r|ret|returns?|close|prices?)?\b"
+# The number in "4. close", and the unit in "log_return_percent".
+NO_PART_OF_AN_ASSET = r"(?i)^\d\. |(?<![a-z])(?:in[ _])?(?:percent|decimal|fraction)s?(?![a-z])"
 # Where "AdjClose" needs a space.
 RUN_TOGETHER = "(?<=[a-z])(?=Close|Open|High|Low|Price|Return|Volume)"
 
@@ -94,8 +96,8 @@ def parse_heading(name: str) -> Heading:
             rest = name[: match.start()] + name[match.end() :]
             if word.isupper() and not name.isupper() and _is_bare_field(rest):
                 return Heading(parse_heading(rest).field, word)  # a ticker that is a word too, as in "Close LOW"
-            unnumbered = re.sub(r"^\d\. ", "", rest)  # "4. close"
-            return Heading(field, unnumbered.strip(PUNCTUATION))
+            asset = re.sub(NO_PART_OF_AN_ASSET, "", rest)
+            return Heading(field, asset.strip(PUNCTUATION))
     return Heading("", name)
 
 

@@ -18,8 +18,10 @@ def line_up(by_name: dict[str, Reading]) -> pd.DataFrame:
     """A column for each reading, on the dates, steps or rows that all of them have."""
     readings = list(by_name.values())
     frame = pd.concat({name: reading.rows.value for name, reading in by_name.items()}, axis=1, join="inner")
+    if frame.empty and len(readings) == 1:
+        raise InputError(f"It holds too few values for {readings[0].asset.place}.")
     if frame.empty:
-        raise InputError("It holds too few values." if len(readings) == 1 else "The series have no row in common.")
+        raise InputError("The series have no row in common.")
     period = period_of(frame.index)
 
     # Only one asset's returns may bridge a gap.

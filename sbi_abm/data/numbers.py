@@ -26,6 +26,7 @@ REWRITES = {
     MINUS: "-",
     UNIT: r"\1",
     r"^\((.*)\)$": r"-\1",  # accountants put losses in brackets
+    r"^(.*[0-9])-$": r"-\1",  # or the minus last
     "K$": "e3",
     "M$": "e6",
     "B$": "e9",
@@ -49,7 +50,7 @@ def _possible_marks(cell: str) -> list[str]:
     """The decimal marks under which the cell is a number."""
     cell = unicodedata.normalize("NFKC", cell)
     cell = re.sub(UNIT, r"\1", cell)
-    cell = cell.replace(MINUS, "-").strip("()")
+    cell = cell.replace(MINUS, "-").strip("()").removesuffix("-")
     return [mark for mark, pattern in NUMBER.items() if re.fullmatch(pattern, cell)]
 
 

@@ -31,7 +31,9 @@ def find_stacks(table: Table, identifiers: list[int], when: pd.Series) -> list[S
         return [Stack((), slice(None))]
     labels = table.cells.loc[when.notna(), identifiers].astype("string").fillna("")
     labels = labels.apply(lambda column: column.str.strip())
-    groups = labels.groupby(labels.iloc[:, 0].str.casefold(), sort=False)  # aapl is AAPL
+    codes, spellings = pd.factorize(labels.iloc[:, 0])
+    assets, _ = pd.factorize(spellings.str.normalize("NFKC").str.casefold())  # aapl is AAPL
+    groups = labels.groupby(assets[codes], sort=False)
     return [Stack(tuple(pd.unique(group.to_numpy().ravel("F"))), group.index) for _, group in groups]
 
 
