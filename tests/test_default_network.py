@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import sbi_abm as sa
+from sbi_abm.methods.npe.emulation import emulated_rows
 from sbi_abm.networks import selection
 from sbi_abm.networks.density import Density
 from sbi_abm.networks.isolation import seeded
@@ -101,7 +102,28 @@ def test_a_small_bank_stops_early_tries_rivals_and_comes_close_to_the_exact_post
     fresh = noisy_copies(marginal, 4000, seed=1)
     theta = fresh.theta.to_numpy()
     exactly = exact(fresh.moments.to_numpy(float)).logpdf(theta).sum(axis=1)
-    assert 0 < np.mean(exactly - posterior.log_prob(theta, fresh.moments)) < 0.3  # nats, over six parameters
+    assert 0 < np.mean(exactly - posterior.log_prob(theta, fresh.moments)) < 0.1  # nats, over six parameters
+
+
+@pytest.mark.parametrize(
+    ("moment", "is_emulated"),
+    [
+        (lambda a, b, noise: a - b + noise, True),
+        (lambda a, b, noise: a - b + 3 * a * b + noise, False),
+        (lambda a, b, noise: a - b + (1 + b) * noise, False),
+    ],
+)
+def test_rows_are_emulated_only_where_a_line_with_steady_noise_gives_the_moments(moment, is_emulated):
+    def rows(scores):
+        return np.arcsinh(moment(*stats.norm.cdf(scores).T, NOISE * rng.normal(size=len(scores))))[:, None]
+
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(1000, 2))
+    emulated = emulated_rows(scores, rows(scores), [0, 1], rng)
+    assert (emulated is not None) == is_emulated
+    if is_emulated:
+        new_scores, features = emulated
+        assert np.std(np.sinh(features) - np.sinh(rows(new_scores))) == pytest.approx(np.sqrt(2) * NOISE, rel=0.05)
 
 
 def test_an_ensemble_takes_a_network_only_where_it_helps():
@@ -121,7 +143,7 @@ def test_only_a_network_that_overfits_gets_a_twin(held_out, networks):
         return selection.Candidate(recipe, None, history, -torch.eye(2)[number])
 
     training = SimpleNamespace(examples=SimpleNamespace(targets=range(1000)), trainer="fast", run=run)
-    assert len(selection.select(training, Architecture("mixture", 2, 3), epochs=None, members=None)) == networks
+    assert len(selection.select(training, Architecture("mixture", 2, 3), None, None, None)) == networks
 
 
 def test_epochs_and_members_are_taken_at_their_word():

@@ -33,6 +33,7 @@ SMALL_ERROR = 0.08  # of every blurred moment, in spreads of the prior
 LARGE_ERROR = 0.25  # the scale of a Cauchy error
 LARGE_ERRORS = 0.35  # the share of blurred moments that get one
 SHARED_ERROR = 0.3  # of all together, as a share of the gap between two simulations: a wrong model moves many at once
+EMULATED_HELD_OUT = 2000
 TRAINERS = ("fast", "sbi")
 
 
@@ -112,6 +113,7 @@ def train_density(
     seed: int,
     *,
     flat: Sequence[int] = (),
+    emulated: tuple[np.ndarray, np.ndarray] | None = None,
     estimator: str | None = None,
     trainer: str = "fast",
     epochs: int | None = None,
@@ -128,6 +130,7 @@ def train_density(
         held_out: How many of the first rows only validate.
         seed: Fixes the result.
         flat: The columns of `scores` that are normal scores under a flat prior.
+        emulated: Other scores and features, which train a rival network.
 
     Returns:
         The density, and the losses by epoch of its best network.
@@ -143,7 +146,10 @@ def train_density(
     with seeded(0):
         prepare = partial(_hide_at_random, masking)
         examples = Examples(torch.as_tensor(scores), torch.as_tensor(features), held_out, prepare)
-        kept = select(Training(examples, seed, find_device(device), trainer), architecture, epochs, members)
+        others = None
+        if emulated:
+            others = Examples(torch.as_tensor(emulated[0]), torch.as_tensor(emulated[1]), EMULATED_HELD_OUT, prepare)
+        kept = select(Training(examples, seed, find_device(device), trainer), architecture, epochs, members, others)
     return Density(architecture, tuple(member.network for member in kept), masking, masking), kept[0].history
 
 

@@ -2,7 +2,8 @@
 
 A bank earns a fixed number of epochs. On a large bank the first network uses them all. On a small one it soon stops
 improving, and the epochs left go to rivals that are narrower or held back more. If the best still overfits, it gets a
-twin from another seed, since the two err differently. Nothing here looks at a clock, so a seed gives one choice.
+twin from another seed, since the two err differently. Emulated rows, where there are any, train one more rival.
+Nothing here looks at a clock, so a seed gives one choice.
 """
 
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from sbi_abm.networks.network import NARROWEST, Architecture
 from sbi_abm.networks.optimise import Estimator, Examples, History, optimise, usual_epochs
 
 RIVALS = ((0.5, 10), (1, 5), (1, 1))  # the width and the weight decay of each, as multiples of the first network's
+EMULATED_EPOCHS = 15
 OVERFIT = 0.3  # nats by which the held-out loss exceeds the training loss
 
 
@@ -24,6 +26,7 @@ OVERFIT = 0.3  # nats by which the held-out loss exceeds the training loss
 class Recipe:
     architecture: Architecture
     weight_decay: float
+    emulated: Examples | None = None  # to train on, in place of the bank's
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +48,9 @@ class Training:
 
     def run(self, number: int, recipe: Recipe, epochs: int | None, stop_early: bool) -> Candidate:
         """Trains the network of this number, which gives it random numbers of its own."""
-        examples = self.examples
+        examples = recipe.emulated or self.examples
+        if recipe.emulated:
+            epochs = EMULATED_EPOCHS
         with seeded(seeding.integer(self.seed, f"network {number}"), device=self.device):
             network = recipe.architecture.build()
             if self.trainer == "sbi":
@@ -64,12 +69,18 @@ class Training:
                     weight_decay=recipe.weight_decay,
                     stop_early=stop_early,
                 )
+        return Candidate(recipe, network, history, self._judge(network))
+
+    def _judge(self, network: Estimator) -> Tensor:
+        examples = self.examples
         with seeded(0), torch.no_grad():  # one seed, so that all are judged under the same masks
             features = examples.prepare(examples.features[: examples.held_out])
-            return Candidate(recipe, network, history, -network.loss(examples.targets[: examples.held_out], features))
+            return -network.loss(examples.targets[: examples.held_out], features)
 
 
-def select(training: Training, architecture: Architecture, epochs: int | None, members: int | None) -> list[Candidate]:
+def select(
+    training: Training, architecture: Architecture, epochs: int | None, members: int | None, emulated: Examples | None
+) -> list[Candidate]:
     """The networks to keep, the best first.
 
     Args:
@@ -77,6 +88,7 @@ def select(training: Training, architecture: Architecture, epochs: int | None, m
         architecture: That of the first network.
         epochs: If given, every network has that architecture and runs exactly this long.
         members: If given, there are that many networks, all made as the best one was.
+        emulated: Rows that were not simulated, for one more rival.
     """
     rows = len(training.examples.targets)
     recipe = Recipe(architecture, weight_decay=min(0.1, 5000 / rows))
@@ -85,6 +97,8 @@ def select(training: Training, architecture: Architecture, epochs: int | None, m
     is_free = stop_early and training.trainer == "fast"
     if is_free:
         tried += _rivals(training, tried[0])
+    if is_free and emulated:
+        tried.append(training.run(len(tried), replace(recipe, emulated=emulated), epochs, stop_early))
     best = min(tried, key=lambda candidate: _loss([candidate]))
     more = members - 1 if members else int(is_free and _overfits(best))
     twins = [training.run(len(tried) + twin, best.recipe, epochs, stop_early) for twin in range(more)]

@@ -9,6 +9,7 @@ from sbi_abm.diagnostics.calibration import calibration_table, information_gain
 from sbi_abm.errors import InputError
 from sbi_abm.forecasting.training import learn_next_step
 from sbi_abm.kernels import seeding
+from sbi_abm.methods.npe.emulation import emulated_rows
 from sbi_abm.methods.npe.posterior import Posterior
 from sbi_abm.methods.npe.sampler import encode
 from sbi_abm.methods.survey import Survey, in_random_order
@@ -75,12 +76,16 @@ def train(
     features = np.concatenate([encode(task, survey.reach, moments[piece], lengths[piece]) for piece in pieces])
     rng = seeding.generator(seed, "within cells")  # spreads an integer over its cell, so that it has a density
     scores = np.concatenate([task.prior.to_normal(theta[piece], rng).astype(np.float32) for piece in pieces])
+    flat = [column for column, one in enumerate(task.prior.values()) if isinstance(one, Uniform | Integer)]
+    # An emulator would fill in the parts of the prior where paths fail.
+    emulated = None if bank.n_failed else emulated_rows(scores[held_out:], features[held_out:], flat, rng)
     density, history = train_density(
         scores,
         features,
         held_out,
         seed,
-        flat=[column for column, one in enumerate(task.prior.values()) if isinstance(one, Uniform | Integer)],
+        flat=flat,
+        emulated=emulated,
         estimator=estimator,
         trainer=trainer,
         epochs=epochs,
