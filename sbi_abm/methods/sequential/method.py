@@ -79,6 +79,7 @@ def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int | N
     relearns = problem.task.moments.summaries is not None and problem.data.frame is not None
     paths: list[np.ndarray] = []
     region = Region()
+    is_typical = bool((problem.used == problem.wanted).all())  # or the verdict has set some moments aside
     log = []
     affordable = 1 + -(-simulator.left // FEWEST_IN_A_ROUND)
     for to_come in reversed(range(min(rounds, affordable))):
@@ -92,7 +93,7 @@ def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int | N
         log.append({"simulations": simulator.spent, "rows": len(bank), "prior_kept": min(region.share, 1.0)})
         if to_come:
             draws = prior.to_normal(_draws(problem, posterior, problem.data, REGION_DRAWS), rng)
-            region = region.around(partial(_log_ratio, problem, posterior), draws, rng)
+            region = region.around(partial(_log_ratio, problem, posterior), draws, rng, is_typical)
             new = region.sample(simulator.left // to_come, rng)
             if relearns:
                 new_paths, new_moments = simulator.paths(prior.from_normal(new))
