@@ -77,3 +77,11 @@ def test_fits_at_two_frequencies_can_be_compared_unless_a_row_counts_as_a_period
     assert abs(sa.difference(*fits).loc["sigma", "estimate"]) < 0.15
     with pytest.raises(sa.InputError, match="daily and weekly"):
         sa.difference(fits[0], sa.fit_abc(task.replace(period="row"), weekly, budget=2000))
+
+
+def test_a_hidden_series_is_not_summed_like_the_returns_beside_it():
+    @sa.step_model(hidden=["share"], period="daily", share=sa.Uniform(0, 1))
+    def steady(theta, state, shocks):
+        return (), (shocks[0], theta[0])
+
+    assert (sa.Task(steady, length=100, period="weekly").paths([0.25], series=["share"]) == 0.25).all()

@@ -164,6 +164,11 @@ def test_a_fit_comes_back_as_it_was(sp500, tmp_path):
     assert loaded.to_arviz()["posterior"]["nu"].shape == (1, len(fit.draws))
 
 
+def test_a_fit_keeps_the_years_of_its_data(market, sp500, tmp_path):
+    market.fit(sp500[:300].set_axis(range(1700, 2000))).save(tmp_path / "years.fit")
+    assert list(sa.Fit.load(tmp_path / "years.fit").observed.frame.index) == list(range(1700, 2000))
+
+
 def test_two_runs_at_once_with_nowhere_to_write(tmp_path):
     # Permissions do not bind root, so a file stands wherever a cache folder would go.
     package = shutil.copytree(

@@ -42,7 +42,7 @@ def declare_kinds(observes: Observes, series: Iterable[str] | None, hidden: tupl
         kinds = _kinds_by_name(dict(zip(named + hidden, observes, strict=False)), named, hidden)
     else:
         named = named or (str(observes),)
-        kinds = dict.fromkeys(named + hidden, observes)  # type: ignore[arg-type]
+        kinds = _kinds_by_name(dict.fromkeys(named, observes), named, hidden)  # type: ignore[arg-type]
     for kind in kinds.values():
         if kind not in KINDS:
             raise unknown("value of observes", kind, (*KINDS, "moments") if kind is observes else KINDS)

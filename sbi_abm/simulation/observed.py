@@ -15,6 +15,7 @@ from sbi_abm.moments.catalogue import define
 from sbi_abm.moments.series import as_numbers
 from sbi_abm.simulation import periods
 from sbi_abm.simulation.aligning import align, as_table_of_series
+from sbi_abm.simulation.labels import counts_periods
 from sbi_abm.simulation.task import Task
 
 
@@ -85,6 +86,8 @@ class Data:
         attrs = {name: text for name, text in self.frame.attrs.items() if isinstance(text, str)}
         if isinstance(self.frame.index, pd.DatetimeIndex):
             arrays["dates"] = self.frame.index.tz_localize(None).as_unit("us").asi8
+        elif counts_periods(self.frame.index):
+            arrays["steps"] = self.frame.index.to_numpy(np.int64)
         return {"series": {"name": self.name, "attrs": attrs}}, arrays
 
     @classmethod
@@ -93,8 +96,11 @@ class Data:
         length = task.lengths[0] if task.series else None
         if "series" not in arrays:
             return cls(moments, length, inputs=task.inputs)
-        dates = pd.DatetimeIndex(arrays["dates"].astype(np.dtype("datetime64[us]"))) if "dates" in arrays else None
-        frame = pd.DataFrame(arrays["series"], dates, list(task.series))
+        frame = pd.DataFrame(arrays["series"], columns=list(task.series))
+        if "dates" in arrays:
+            frame.index = pd.DatetimeIndex(arrays["dates"].astype(np.dtype("datetime64[us]")))
+        elif "steps" in arrays:
+            frame.index = pd.Index(arrays["steps"], name="step")
         frame.attrs = header["series"]["attrs"]
         return cls(moments, length, frame, task.inputs, header["series"]["name"])
 
