@@ -48,8 +48,8 @@ from sbi_abm.reporting.page import report as report
 from sbi_abm.results.findings import Finding as Finding
 from sbi_abm.results.fit import Fit as Fit
 from sbi_abm.simulation.bank import Bank as Bank
-from sbi_abm.simulation.bank import simulate as simulate
 from sbi_abm.simulation.observed import Observed as Observed
+from sbi_abm.simulation.simulating import simulate as simulate
 from sbi_abm.simulation.task import Task as Task
 
 __version__: str

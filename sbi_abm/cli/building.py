@@ -2,7 +2,7 @@
 
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -49,11 +49,8 @@ def models(model: Annotated[str | None, Argument(help="Show only this one; file.
         for heading, names in (("Series", found.series), ("Hidden series", found.hidden), ("Inputs", found.inputs)):
             if names:
                 say(f"{heading}: {', '.join(names)}.")
-        say(
-            "Shipped checkpoint: yes."
-            if name in shipped_checkpoints()
-            else "Shipped checkpoint: no, so fit trains one."
-        )
+        shipped = "yes" if name in shipped_checkpoints() else "no, so fit trains one"
+        say(f"Shipped checkpoint: {shipped}.")
 
 
 def simulate(
@@ -160,7 +157,7 @@ def train(
     )
 
 
-def _read_recipe(path: Path) -> dict[str, Any]:
+def _read_recipe(path: Path) -> dict:
     try:
         recipe = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -20,8 +20,11 @@ from sbi_abm.cli.options import (
     Setup,
     Without,
 )
-from sbi_abm.cli.reading import Reading, only_one
+from sbi_abm.cli.reading import Assets, Reading, only_one
 from sbi_abm.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 KEEPABLE = ("npe", "stepwise")
 
@@ -84,17 +87,17 @@ def fit(
         raise InputError(
             "--bank belongs to --method abc. For NPE, train a checkpoint on it first: sbi-abm train BANK -o FILE."
         )
-    if json + csv + latex > 1:
-        raise InputError("Choose one of --json, --csv and --latex.")
+    style = _style(json=json, csv=csv, latex=latex)
     settings = tuning.options(method)
     stored = _open(checkpoint, bank, method, model, setup) if checkpoint or bank else None
     task = setup.task(model, series=reading.series) if stored is None else stored.task
     narrower = shared.marginals(shared.assignments(reweight), task.model.prior)
-    left_out = shared.listed(without) + (_left_out(task, setup.moments) if stored and setup.moments else [])
+    left_out = shared.listed(without)
+    if stored and setup.moments:
+        left_out += _left_out(task, setup.moments)
     query: dict = {"without": left_out, "strict": strict, "seed": running.seed}
     options: dict = query | running.options | settings | {"budget": budget}
     assets = _read_all(data, reading, task)
-    style = "json" if json else "csv" if csv else "latex" if latex else "text"
 
     if len(data) > 1 or len(assets) > 1 or window is not None or step is not None:
         if narrower:
@@ -112,8 +115,10 @@ def fit(
             raise series
         if stored is None:
             result = sa.fit(task, series, method, **options)
+        elif isinstance(stored, sa.Bank):
+            result = sa.fit_abc(stored, series, **options)
         else:
-            result = sa.fit_abc(stored, series, **options) if bank else stored.fit(series, **query | running.options)
+            result = stored.fit(series, **query | running.options)
         learnt = result.learnt
     if save and learnt is not None:  # first, so that nothing that follows can lose the training
         learnt.save(save)
@@ -129,7 +134,16 @@ def fit(
         raise Exit(3)
 
 
+def _style(**flags: bool) -> str:
+    """The name of the one flag that is set, or else "text"."""
+    chosen = [name for name, is_set in flags.items() if is_set]
+    if len(chosen) > 1:
+        raise InputError("Choose one of --json, --csv and --latex.")
+    return chosen[0] if chosen else "text"
+
+
 def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | None, setup: Setup) -> Any:
+    """The bank that the options name, or else the posterior or the stepwise network."""
     if setup.prior or setup.fixed:
         raise InputError(
             "A stored checkpoint or bank has its own prior. Leave out --prior and --fixed, or simulate afresh."
@@ -147,18 +161,20 @@ def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | N
     return posterior if setup.period is None else posterior.for_period(setup.period)
 
 
-def _left_out(task: Any, moments: list[str]) -> list[str]:
+def _left_out(task: "sa.Task", moments: list[str]) -> list[str]:
     """With a checkpoint or bank, --moments picks among its own; if it only supplies your functions, all are used."""
     chosen = task.replace(moments=shared.chosen_moments(moments)).moments
     if chosen.awaits_learning and task.moments.summaries is not None:
         return []
     if lacking := [name for name in chosen if name not in task.moments.names]:
         raise InputError(f"The stored simulations lack {', '.join(lacking)}. They have {', '.join(task.moments)}.")
-    return [name for name in task.moments if name not in chosen.names] if len(chosen) > len(chosen.functions) else []
+    if len(chosen) == len(chosen.functions):
+        return []
+    return [name for name in task.moments if name not in chosen.names]
 
 
-def _read_all(data: list[str], reading: Reading, task: Any) -> dict:
-    assets: dict = {}
+def _read_all(data: list[str], reading: Reading, task: "sa.Task") -> Assets:
+    assets: Assets = {}
     for source in data:
         try:
             found = reading.assets(source, task)
@@ -172,31 +188,29 @@ def _read_all(data: list[str], reading: Reading, task: Any) -> dict:
     return assets
 
 
-def _posterior_for_many(task: Any, assets: dict, window: int | None, budget: int | None, running: Running) -> Any:
+def _posterior_for_many(
+    task: "sa.Task", assets: Assets, window: int | None, budget: int | None, running: Running
+) -> "sa.Posterior":
     from sbi_abm.methods.simulator import usual_budget
     from sbi_abm.simulation.fingerprint import PROBE_PATHS
     from sbi_abm.simulation.observed import period_for
     from sbi_abm.simulation.shipped import has_shipped_checkpoint
 
-    first = next(series for series in assets.values() if not isinstance(series, InputError))
-    task = task.replace(period=period_for(task, first))
+    readable = [series for series in assets.values() if not isinstance(series, InputError)]
+    task = task.replace(period=period_for(task, readable[0]))
     if budget is None and has_shipped_checkpoint(task):
         return sa.load(task.model.name).for_period(task.period)
     if task.model.inputs:
         raise InputError(
             "A network serves one set of inputs. Train one with simulate and train, and give --checkpoint."
         )
-    lengths = [
-        window or max(len(series), task.moments.shortest)
-        for series in assets.values()
-        if not isinstance(series, InputError)
-    ]
+    lengths = [window or max(len(series), task.moments.shortest) for series in readable]
     task = task.replace(length=(min(lengths), max(lengths)))
     rows = (budget or usual_budget(task, 100_000)) - PROBE_PATHS
     return sa.train(sa.simulate(task, rows, **running.options), running.seed)
 
 
-def _print_one(result: Any, level: float, style: str) -> None:
+def _print_one(result: "sa.Fit", level: float, style: str) -> None:
     from sbi_abm.reporting.terminal import show_fit
 
     if style == "json":
@@ -209,7 +223,7 @@ def _print_one(result: Any, level: float, style: str) -> None:
         show_fit(result, level)
 
 
-def _print_many(table: Any, task: Any, style: str) -> None:
+def _print_many(table: "pd.DataFrame", task: "sa.Task", style: str) -> None:
     from sbi_abm.reporting.terminal import note, say, show_table
     from sbi_abm.results.tables import to_csv, to_latex
 
@@ -220,7 +234,8 @@ def _print_many(table: Any, task: Any, style: str) -> None:
         print(to_csv(table), end="")
         return
     # Rows often share what they found, so each text is given once, below the table.
-    texts = table["explanation"].where(table["verdict"] == "rejected", "").str.cat(table["findings"], " ").str.strip()
+    rejections = table["explanation"].where(table["verdict"] == "rejected", "")
+    texts = rejections.str.cat(table["findings"], " ").str.strip()
     marks = {text: f"({number})" for number, text in enumerate(texts[texts != ""].unique(), 1)}
     footnotes = [f"{mark} {text}" for text, mark in marks.items()]
     brief = table[["asset", "end", "verdict", "failed", *task.prior]].assign(findings=texts.map(marks))
@@ -233,7 +248,7 @@ def _print_many(table: Any, task: Any, style: str) -> None:
         note("--csv and --json add the intervals, and --report a plot through time.")
 
 
-def _as_fit(row: dict, task: Any) -> dict:
+def _as_fit(row: dict, task: "sa.Task") -> dict:
     from sbi_abm.results.findings import SEPARATOR
 
     return {

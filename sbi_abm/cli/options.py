@@ -10,17 +10,25 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Unpack
 
 from typer import Argument, Option
 
 import sbi_abm as sa
 from sbi_abm.errors import InputError, unknown, whole_number
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from sbi_abm.data.series import Options
+    from sbi_abm.models.priors import Marginal
+    from sbi_abm.simulation.task import Length
+
 
 def count(text: str | int) -> int:
     """100000, 100_000, 100,000 or 1e5."""
-    return whole_number("A count", float(re.sub(r",(?=\d{3}(,|$))", "", str(text))))
+    thousands_mark = r",(?=\d{3}(,|$))"
+    return whole_number("A count", float(re.sub(thousands_mark, "", str(text))))
 
 
 Data = Annotated[str, Argument(help="A price or return file, - for standard input, or sp500, nasdaq or wti.")]
@@ -53,8 +61,11 @@ class Setup:
         False
     )
 
-    def task(self, model: str | None, length: Any = None, series: list[str] | None = None, inputs: Any = None) -> Any:
-        prior, fixed = assignments(self.prior), assignments(self.fixed)
+    def task(
+        self, model: str | None, length: str | None = None, series: list[str] | None = None, inputs: str | None = None
+    ) -> "sa.Task":
+        prior = assignments(self.prior)
+        fixed = assignments(self.fixed)
         task = make_task(model or "market", self.moments, length, prior, fixed, series, inputs)
         return task.replace(period=self.period, blemishes=False if self.clean else None)
 
@@ -77,7 +88,7 @@ def flattened(command: Callable) -> Callable:
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
-    def run(**values: Any) -> None:
+    def run(**values: object) -> None:
         filled = {name: group(**{field: values.pop(field) for field in fields[name]}) for name, group in groups.items()}
         command(**values, **filled)
 
@@ -99,7 +110,7 @@ def listed(texts: Iterable[str] | str | None) -> list[str]:
 def chosen_moments(texts: Iterable[str] | str | None) -> list | None:
     from sbi_abm.models.sources import load_source
 
-    def one(name: str) -> Any:
+    def one(name: str) -> str | dict[str, Callable]:
         source, _, function = name.rpartition(":")
         if not source:
             return name
@@ -112,13 +123,15 @@ def chosen_moments(texts: Iterable[str] | str | None) -> list | None:
 
 
 def assignments(texts: Iterable[str] | None) -> dict[str, str]:
-    return {name.strip(): value for name, _, value in (text.partition("=") for text in texts or ())}
+    """From a repeated option NAME=VALUE."""
+    parts = (text.partition("=") for text in texts or ())
+    return {name.strip(): value for name, _, value in parts}
 
 
-def marginals(texts: dict[str, str], own: Mapping) -> dict:
+def marginals(texts: dict[str, str], own: "Mapping[str, Marginal]") -> "dict[str, Marginal]":
     """`own` is the model's prior, whose integers stay integers."""
 
-    def marginal(name: str, text: str) -> Any:
+    def marginal(name: str, text: str) -> "Marginal":
         try:
             low, high = map(float, re.split(r":|\.\.", text.removeprefix("log:")))
         except ValueError:
@@ -132,39 +145,56 @@ def marginals(texts: dict[str, str], own: Mapping) -> dict:
 
 def series_columns(texts: Iterable[str] | None) -> dict[str, str | None]:
     """From --series: each name's column; None where it goes by that name, and "" where it is left out."""
-    parts = (text.partition("=") for given in texts or () for text in ([given] if "=" in given else listed(given)))
-    return {name.strip(): column if equals else None for name, equals, column in parts}
+    columns: dict[str, str | None] = {}
+    for text in texts or ():
+        if "=" in text:  # a column's name may hold commas
+            columns |= assignments([text])
+        else:
+            columns |= dict.fromkeys(listed(text))
+    return columns
 
 
-def observed_series(model: Any, texts: Iterable[str] | None) -> list[str] | None:
+def observed_series(model: "sa.Model", texts: Iterable[str] | None) -> list[str] | None:
     """The model's usual series, with those that --series adds, and without those that it leaves out."""
     columns = series_columns(texts)
+    if not columns:
+        return None
     names = dict.fromkeys([*model.series, *columns])
-    return [name for name in names if name not in model.inputs and columns.get(name) != ""] if columns else None
+    return [name for name in names if name not in model.inputs and columns.get(name) != ""]
 
 
 def make_task(
-    model: str, moments: Any, length: Any, prior: dict, fixed: dict, series: list[str] | None = None, inputs: Any = None
-) -> Any:
-    """`inputs` is a file."""
+    model: str,
+    moments: list[str] | str | None,
+    length: "str | Length | None",
+    prior: dict,
+    fixed: dict,
+    series: list[str] | None = None,
+    inputs: str | None = None,
+) -> "sa.Task":
+    """From options, or from the entries of a recipe. `inputs` is a file."""
     from sbi_abm.models.registry import find_model
 
     found = find_model(model)
-    if inputs is not None:
-        inputs = read_inputs(inputs, found, series)
+    table = None if inputs is None else read_inputs(inputs, found, series)
     try:
-        bounds = tuple(map(count, re.split(r":|\.\.|-", length))) if isinstance(length, str) else None
+        if isinstance(length, str):
+            bounds: tuple = tuple(map(count, re.split(r":|\.\.|-", length)))
+            lengths = bounds[0] if len(bounds) == 1 else bounds
+        else:
+            lengths = length
         fixed = {name: float(value) for name, value in fixed.items()}
     except (TypeError, ValueError) as error:
         raise InputError(f"Expected --length N or SHORTEST:LONGEST, and --fixed NAME=VALUE ({error}).") from None
-    length = length if bounds is None else bounds[0] if len(bounds) == 1 else bounds
     observed = observed_series(found, series)
     return sa.Task(
-        found, chosen_moments(moments), length, marginals(prior, found.prior), fixed, series=observed, inputs=inputs
+        found, chosen_moments(moments), lengths, marginals(prior, found.prior), fixed, series=observed, inputs=table
     )
 
 
-def read_inputs(source: str, model: Any, series: Iterable[str] | None, **options: Any) -> Any:
+def read_inputs(
+    source: str, model: "sa.Model", series: Iterable[str] | None, **options: "Unpack[Options]"
+) -> "pd.DataFrame":
     from sbi_abm.reporting.terminal import note
 
     if not model.inputs:
@@ -193,7 +223,7 @@ def check_report(path: Path | None, force: bool) -> None:
         check_free(path, force or (path.is_file() and is_report(path)))
 
 
-def write_report(subject: Any, path: Path | None, level: float = 0.9) -> None:
+def write_report(subject: object, path: Path | None, level: float = 0.9) -> None:
     from sbi_abm.reporting.terminal import note
 
     if path is not None:
@@ -201,7 +231,7 @@ def write_report(subject: Any, path: Path | None, level: float = 0.9) -> None:
         note(f"Wrote {path}.")
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     from sbi_abm.results.tables import plain
 
     print(json.dumps(plain(value), indent=2))

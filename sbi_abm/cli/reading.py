@@ -1,13 +1,19 @@
 """The options that say how to read the data."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 from typer import Option
 
 import sbi_abm as sa
 from sbi_abm.cli.options import Inputs, SeriesNames, read_inputs, series_columns
 from sbi_abm.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# By name, each asset's data, or the reason why it cannot be read.
+Assets: TypeAlias = "dict[str, pd.Series | pd.DataFrame | InputError]"
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Reading:
     jumps: Annotated[str | None, Option(help="keep or drop a suspected split or slip of units.")] = None
     encoding: Annotated[str | None, Option(help="Of a text file that is not UTF-8, such as cp1252.")] = None
 
-    def assets(self, source: str, task: Any) -> dict:
+    def assets(self, source: str, task: "sa.Task") -> Assets:
         """By name, each asset's data for this task: a Series, or a frame where it has several series or inputs."""
         from sbi_abm.simulation.aligning import align
 
@@ -48,10 +54,10 @@ class Reading:
         frame, inputs = align(given, only_one(self.read(source, task.kinds)))
         return {source: frame.assign(**{name: inputs[name].to_numpy() for name in task.model.inputs})}  # type: ignore[index]
 
-    def one(self, source: str, task: Any) -> Any:
+    def one(self, source: str, task: "sa.Task") -> "pd.Series | pd.DataFrame":
         return only_one(self.assets(source, task))
 
-    def read(self, source: str, kinds: dict[str, str], inputs: tuple[str, ...] = ()) -> dict:
+    def read(self, source: str, kinds: dict[str, str], inputs: tuple[str, ...] = ()) -> Assets:
         """Series of these kinds, "returns" or "levels" by name, and these inputs beside them."""
         from sbi_abm.reporting.terminal import note
 
@@ -87,7 +93,7 @@ class Reading:
         return {name: getattr(self, name) for name in ("start", "end", "dayfirst", "decimal", "jumps", "encoding")}
 
 
-def only_one(assets: dict) -> Any:
+def only_one(assets: Assets) -> "pd.Series | pd.DataFrame":
     first, *others = assets.values()
     if others or isinstance(first, InputError):
         raise InputError("This command takes one readable series. Choose it with --column.")

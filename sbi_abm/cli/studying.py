@@ -1,6 +1,7 @@
 """`check`, `compare` and `rank`."""
 
-from typing import Annotated
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,6 +10,9 @@ from sbi_abm.cli import options as shared
 from sbi_abm.cli.options import Budget, Data, Force, Json, ModelName, MomentNames, Report, Running, Setup, Without
 from sbi_abm.cli.reading import Reading
 from sbi_abm.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def check(
@@ -30,53 +34,81 @@ def check(
     running: Running,
 ) -> None:
     """Is a checkpoint calibrated, and what can it identify?"""
-    from sbi_abm.analysis.moment_choice import choosable
-    from sbi_abm.reporting.terminal import say, show_table
-    from sbi_abm.results.tables import formatted
-
     shared.check_report(report, force)
     posterior = sa.load(checkpoint, model=model, moments=shared.chosen_moments(moments))
-    if data is not None:
-        series = reading.one(data, posterior.task)
-        fit = posterior.fit(series, **running.options)
-        subject = sa.check_near(posterior, series, budget=budget, **running.options).rename_axis("parameter")
-        facts = {name: fit.to_dict()[name] for name in ("verdict", "findings")}
-        sentences, tables = (
-            [f"Verdict: {fit.verdict}", *fit.findings()],
-            {"near": ("Second opinions on this fit", subject)},
-        )
-        footnote = "coverage_near should be about 90%. Shifts are in standard deviations; ABC is usually the wider."
-        footnote += "" if "seed_shift" in subject else " To compare training seeds, train with --members."
+    if data is None:
+        study = _over_the_prior(posterior, n, running)
     else:
-        subject = sa.check(posterior, n, **running.options)
-        facts, sentences = {"passed": subject.passed, "tarp": subject.tarp}, [subject.conclusion]
-        tables = {
-            "parameters": ("By parameter", subject.parameters.rename_axis("parameter")),
-            "by_length": (
-                "By length: coverage of 90% intervals, verdicts, and information gain in nats",
-                subject.by_length,
-            ),
-        }
-        footnote = (
-            "recovery: the share of the truth's variance that the median explains. contraction: of the prior's removed."
-        )
-        # The search for a small set grows with the square of the moments.
-        if posterior.density.masking and len(choosable(posterior.task)) <= 30:
-            values = sa.moment_values(posterior, n or 500, **running.options)
-            tables["moments"] = (
-                "By moment: nats alone and lost without it, then the contraction that it gives alone",
-                values.table,
-            )
-            facts["small_set"] = list(values.small_set.index)
-            sentences.append(values.conclusion)
+        study = _near_the_data(posterior, reading.one(data, posterior.task), budget, running)
     if json:
-        shared.print_json(facts | {name: table.to_dict("index") for name, (_, table) in tables.items()})
+        study.print_json()
     else:
-        say("\n".join(sentences), "bold")
-        for name, (title, table) in tables.items():
-            show_table(formatted(table).T.rename_axis("length") if name == "by_length" else table, title)
-        say(footnote, "dim")
-    shared.write_report(subject, report)
+        study.show()
+    shared.write_report(study.subject, report)
+
+
+@dataclass(frozen=True)
+class _Study:
+    """What `check` found."""
+
+    subject: object  # of a report
+    sentences: list[str]
+    tables: "dict[str, tuple[str, pd.DataFrame]]"  # by its key in JSON, each one with its title
+    footnote: str
+    entries: dict  # what JSON has in place of the sentences
+
+    def print_json(self) -> None:
+        shared.print_json(self.entries | {key: table.to_dict("index") for key, (_, table) in self.tables.items()})
+
+    def show(self) -> None:
+        from sbi_abm.reporting.terminal import say, show_table
+        from sbi_abm.results.tables import formatted
+
+        say("\n".join(self.sentences), "bold")
+        for key, (title, table) in self.tables.items():
+            if key == "by_length":  # it has many columns and few rows
+                table = formatted(table).T.rename_axis("length")
+            show_table(table, title)
+        say(self.footnote, "dim")
+
+
+def _over_the_prior(posterior: "sa.Posterior", n: int | None, running: Running) -> _Study:
+    from sbi_abm.analysis.moment_choice import choosable
+
+    checked = sa.check(posterior, n, **running.options)
+    sentences = [checked.conclusion]
+    entries: dict = {"passed": checked.passed, "tarp": checked.tarp}
+    tables = {
+        "parameters": ("By parameter", checked.parameters.rename_axis("parameter")),
+        "by_length": (
+            "By length: coverage of 90% intervals, verdicts, and information gain in nats",
+            checked.by_length,
+        ),
+    }
+    # The search for a small set grows with the square of the moments.
+    if posterior.density.masking and len(choosable(posterior.task)) <= 30:
+        values = sa.moment_values(posterior, n or 500, **running.options)
+        title = "By moment: nats alone and lost without it, then the contraction that it gives alone"
+        tables["moments"] = (title, values.table)
+        entries["small_set"] = list(values.small_set.index)
+        sentences.append(values.conclusion)
+    footnote = (
+        "recovery: the share of the truth's variance that the median explains. contraction: of the prior's removed."
+    )
+    return _Study(checked, sentences, tables, footnote, entries)
+
+
+def _near_the_data(
+    posterior: "sa.Posterior", series: "pd.Series | pd.DataFrame", budget: int | None, running: Running
+) -> _Study:
+    fit = posterior.fit(series, **running.options)
+    table = sa.check_near(posterior, series, budget=budget, **running.options).rename_axis("parameter")
+    sentences = [f"Verdict: {fit.verdict}", *fit.findings()]
+    entries = {key: fit.to_dict()[key] for key in ("verdict", "findings")}
+    footnote = "coverage_near should be about 90%. Shifts are in standard deviations; ABC is usually the wider."
+    if "seed_shift" not in table:
+        footnote += " To compare training seeds, train with --members."
+    return _Study(table, sentences, {"near": ("Second opinions on this fit", table)}, footnote, entries)
 
 
 def compare(
@@ -101,17 +133,21 @@ def compare(
     from sbi_abm.reporting.terminal import note, say, show_comparison, show_findings
 
     shared.check_report(report, force)
-    task, chosen = setup.task(model, series=reading.series), shared.listed(methods) or USUAL_METHODS
-    for method in set(chosen) - set(METHODS):
-        raise unknown("method", method, METHODS)
-    series, fits = reading.one(data, task), {}
+    task = setup.task(model, series=reading.series)
+    chosen = shared.listed(methods) or USUAL_METHODS
+    for method in chosen:
+        if method not in METHODS:
+            raise unknown("method", method, METHODS)
+    series = reading.one(data, task)
+    fits = {}
     options = {"budget": budget, "without": shared.listed(without)} | running.options
     for method in chosen:
         try:
-            fits[method] = fit = sa.fit(task, series, method, **options)
+            fit = sa.fit(task, series, method, **options)
         except InputError as error:
             note(f"{method} could not run: {error}")
             continue
+        fits[method] = fit
         note(f"{method}: {fit.seconds:.1f} s")
         if fit.verdict.status != "unchecked":  # one verdict for all, so that all rest on the same moments
             options.setdefault("verdict", fit.verdict)
@@ -156,7 +192,8 @@ def rank(
     options: dict = {"moments": shared.chosen_moments(moments), "budget": budget, "without": shared.listed(without)}
     ranking = sa.rank(tasks, series, **options, **running.options)
     if json:
-        models, confusion = ranking.table.to_dict("index"), ranking.confusion.to_dict("index")
+        models = ranking.table.to_dict("index")
+        confusion = ranking.confusion.to_dict("index")
         shared.print_json(
             {"best": ranking.best, "conclusion": ranking.conclusion, "models": models, "confusion": confusion}
         )

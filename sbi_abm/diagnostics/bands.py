@@ -66,4 +66,7 @@ def lever(unit: np.ndarray, fact: np.ndarray) -> tuple[int, bool] | None:
     slopes = np.linalg.lstsq(centred, ranks)[0]
     effects = slopes * centred.std(axis=0) / ranks.std()
     best = int(abs(slopes).argmax())
-    return (best, bool(slopes[best] > 0)) if abs(effects[best]) > max(WEAKEST_LEVER, 3.3 / np.sqrt(rows)) else None
+    by_chance = 3.3 / np.sqrt(rows)  # one time in a thousand
+    if abs(effects[best]) > max(WEAKEST_LEVER, by_chance):
+        return best, bool(slopes[best] > 0)
+    return None

@@ -95,7 +95,8 @@ def fault(values: np.ndarray, tests: int = 1) -> str:
     """
     # A wrong width moves both tails at once, which shows best when the ranks are folded about the middle.
     folded = abs(2 * values - 1)
-    shift, width = float(gap_from_uniform(values)), float(gap_from_uniform(folded))
+    shift = float(gap_from_uniform(values))
+    width = float(gap_from_uniform(folded))
     gap = max(shift, width)
     if gap < TOLERATED_GAP or 2 * tests * kolmogorov(gap * np.sqrt(len(values))) > SIGNIFICANCE:
         return "ok"
@@ -106,8 +107,10 @@ def fault(values: np.ndarray, tests: int = 1) -> str:
 
 def calibration_table(draws: np.ndarray, truth: np.ndarray, prior: Prior) -> pd.DataFrame:
     """A row for each parameter. Variances are those of the prior's quantiles, so that units do not matter."""
-    unit_draws, unit_truth = prior.to_unit(draws), prior.to_unit(truth)
-    draws, truth = untied(draws, prior, "draws"), untied(truth, prior, "truth")
+    unit_draws = prior.to_unit(draws)
+    unit_truth = prior.to_unit(truth)
+    draws = untied(draws, prior, "draws")
+    truth = untied(truth, prior, "truth")
     ranked = ranks(draws, truth)
     table = {
         "coverage_50": coverage(draws, truth, 0.5),

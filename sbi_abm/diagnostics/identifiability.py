@@ -90,11 +90,17 @@ def _identify(ordered: np.ndarray, prior: Prior, name: str) -> list[Identificati
     for values, shares_below, runs in zip(ordered, quantiles, split_modes(quantiles), strict=True):
         modes = tuple(Mode((run.stop - run.start) / len(values), *_interval(values[run])) for run in runs)
         prior_mass = sum(high - low for low, _, high in (_interval(shares_below[run]) for run in runs))
-        narrowed = 1.0 if discrete and modes[0].low == modes[-1].high else max(0.0, 1 - prior_mass / 0.9)
+        is_one_integer = discrete and modes[0].low == modes[-1].high
+        narrowed = 1.0 if is_one_integer else _narrowed(prior_mass)
         # An integer's lowest and highest values are as good an answer as any.
         edge, stuck = ("", False) if discrete else _edge(shares_below, prior[name])
         known.append(Identification(narrowed, edge, stuck, modes))
     return known
+
+
+def _narrowed(prior_mass: float) -> float:
+    """How much of the prior's own 90% is ruled out by a 90% interval that holds this much of the prior."""
+    return max(0.0, 1 - prior_mass / 0.9)
 
 
 def _prior_quantiles(ordered: np.ndarray, prior: Prior, name: str) -> np.ndarray:
@@ -134,14 +140,17 @@ def trade_offs(draws: np.ndarray, prior: Prior, known: dict[str, Identification]
     sample = _prior_sample(tuple(prior.items()))
     pairs = []
     for i, j in np.argwhere(np.triu(abs(correlation) > TRADE_OFF, 1)):
-        first, second = names[i], names[j]
+        first = names[i]
+        second = names[j]
         best = TradeOff(first, second, correlation[i, j])
         # A combination must be clearly better known than either parameter alone.
-        score_to_beat = max(NARROWED, 1 - 0.8 * (1 - max(known[first].narrowed, known[second].narrowed)))
+        left_alone = 1 - max(known[first].narrowed, known[second].narrowed)
+        score_to_beat = max(NARROWED, 1 - 0.8 * left_alone)
         for formula, combine in _forms(prior, first, second, columns[i], columns[j]).items():
             low, median, high = _interval(np.sort(combine(columns[i], columns[j])))
             under_prior = combine(sample[i], sample[j])
-            narrowed = max(0.0, 1 - np.count_nonzero((low <= under_prior) & (under_prior <= high)) / PRIOR_DRAWS / 0.9)
+            prior_mass = np.count_nonzero((low <= under_prior) & (under_prior <= high)) / PRIOR_DRAWS
+            narrowed = _narrowed(prior_mass)
             # A weighted sum seldom has a meaning, so it must clearly beat a product or a ratio.
             handicap = SIMPLICITY if best.combination and combine not in (np.multiply, _ratio) else 0
             if narrowed > score_to_beat + handicap:
@@ -168,11 +177,14 @@ def _forms(prior: Prior, first: str, second: str, a: np.ndarray, b: np.ndarray) 
         forms = {f"{first} * {second}": np.multiply, f"{first} / {second}": _ratio}
     if forms and any(isinstance(prior[name], LogUniform) for name in (first, second)):
         return forms
-    weight = float(f"{-np.sign((a - a.mean()) @ b) * a.std() / b.std():.2g}")
+    # The weight under which the two offset each other, to two digits, or 1 if it is near that.
+    weight = -np.sign((a - a.mean()) @ b) * a.std() / b.std()
+    weight = float(f"{weight:.2g}")
     if 0.85 < abs(weight) < 1.15:
         weight = np.sign(weight)
     factor = "" if abs(weight) == 1 else f"{abs(weight):g} "
-    return forms | {f"{first} {'+' if weight > 0 else '-'} {factor}{second}": lambda a, b: a + weight * b}
+    sign = "+" if weight > 0 else "-"
+    return forms | {f"{first} {sign} {factor}{second}": lambda a, b: a + weight * b}
 
 
 def _ratio(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ A measure of the series' size is never set aside, since the rest would then be f
 """
 
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,9 @@ from sbi_abm.moments.scaling import Scaling, distinct
 LEVEL = 0.005  # of the joint test
 TAIL = 1e-4  # the chance of a simulated moment beyond either end of its range
 FEWEST_ROWS = 1000  # below this no rank can reach LEVEL
-RANGE_ROWS, RANK_ROWS = 12_000, 3000  # the simulations nearest in length that each step looks at
+MOST_ROWS = 300_000
+RANGE_ROWS = 12_000  # the simulations nearest in length that set the range of each moment
+RANK_ROWS = 3000  # and those among which the data are ranked
 ROUNDING = 0.04  # how far data that were rounded may be from an identity
 CONTRADICTION = 4.0  # standard deviations
 STORED_STEP = 2.0**-11  # of held-out features, which then take two bytes each
@@ -38,12 +41,36 @@ PRICES = (
 )
 
 
+class Limits(NamedTuple):
+    """Of each moment's feature, at one length. Each has the shape (moments,)."""
+
+    lowest: np.ndarray  # that any simulation is likely to give
+    low: np.ndarray  # the 0.5% point
+    high: np.ndarray  # the 99.5% point
+    highest: np.ndarray
+
+    @classmethod
+    def of(cls, features: np.ndarray) -> "Limits":
+        """The outer limits extend each tail as an exponential, so that a small bank does not raise false alarms."""
+        ordered = np.sort(features, axis=0)
+        in_tail = min(20, len(features) - 1)
+        bottom = ordered[: in_tail + 1]
+        top = ordered[-in_tail - 1 :]
+        stretch = np.log(max(in_tail, 1) / (len(features) * TAIL))
+        lowest = bottom[-1] - stretch * (bottom[-1] - bottom.mean(axis=0))
+        highest = top[0] + stretch * (top.mean(axis=0) - top[0])
+        low, high = np.quantile(ordered, [0.005, 0.995], axis=0)
+        return cls(lowest, low, high, highest)
+
+
 @dataclass(frozen=True, eq=False)
 class Reach:
+    """A moment's feature is its value under `scaling`, and a step is a place in `grid`."""
+
     moments: Moments
     scaling: Scaling
     grid: np.ndarray  # log lengths
-    limits: np.ndarray  # (grid, 4, moments): the lowest feature, the 0.5% and 99.5% points, the highest
+    limits: np.ndarray  # (grid, 4, moments): the `Limits` at each step
     mixture: Mixture | None  # over the features and, last, log length where it varies
     held_out: np.ndarray  # rows in the mixture's columns
     informative: np.ndarray  # False for a moment that is constant or restates others, which no fit uses
@@ -52,21 +79,29 @@ class Reach:
     @classmethod
     def fit(cls, moments: Moments, values: np.ndarray, lengths: np.ndarray) -> "Reach":
         """From finite rows, drawn from the prior."""
-        values, log_lengths = values[:300_000], np.log(lengths[:300_000].astype(float))
+        values = values[:MOST_ROWS]
+        log_lengths = np.log(lengths[:MOST_ROWS].astype(float))
         scaling = Scaling.fit(values)
         informative = distinct(values, moments)
         rows = scaling(values)
         varies = np.ptp(log_lengths) > 0
         grid = np.linspace(log_lengths.min(), log_lengths.max(), LENGTH_STEPS if varies else 1)
-        limits = np.stack([_limits(rows[_nearest(log_lengths, point, RANGE_ROWS)]) for point in grid])
+        limits = np.stack([Limits.of(rows[_nearest(log_lengths, point, RANGE_ROWS)]) for point in grid])
         facts = int(moments.is_fact.sum())
         if not facts or len(rows) < max(FEWEST_ROWS, 20 * facts):
             return cls(moments, scaling, grid, limits, None, rows[:0], informative)
-        rows = np.column_stack([rows, log_lengths]) if varies else rows
-        held = min(int(0.4 * len(rows)), 6 * RANK_ROWS if varies else RANK_ROWS)
-        fitted = rows[held:][: 60_000 if varies else 12_000].copy()
+
+        # It takes more of everything to span a range of lengths.
+        most_held = 6 * RANK_ROWS if varies else RANK_ROWS
+        most_fitted = 60_000 if varies else 12_000
+        most_components = 32 if varies else 16
+        if varies:
+            rows = np.column_stack([rows, log_lengths])
+        held = min(int(0.4 * len(rows)), most_held)
+        fitted = rows[held : held + most_fitted].copy()
         fitted[:, np.flatnonzero(~moments.is_fact)] = 0  # they are never judged, and must not shape the components
-        components = int(np.clip(len(fitted) // (4 * (facts + varies) ** 2 + 100), 1, 32 if varies else 16))
+        rows_a_component = 4 * (facts + varies) ** 2 + 100
+        components = int(np.clip(len(fitted) // rows_a_component, 1, most_components))
         mixture = Mixture.fit(fitted, components)
         held_out = np.rint(rows[:held] / STORED_STEP) * STORED_STEP
         return cls(moments, scaling, grid, limits, mixture, held_out.astype(np.float32), informative)
@@ -75,7 +110,8 @@ class Reach:
         own = {"grid": self.grid, "limits": self.limits, "informative": self.informative}
         steps = self.held_out / STORED_STEP
         own["held_out"] = steps.astype(np.int16) if abs(steps).max(initial=0) < 2**15 else self.held_out
-        return own | under("scaling", vars(self.scaling)) | under("mixture", vars(self.mixture) if self.mixture else {})
+        mixture = vars(self.mixture) if self.mixture else {}
+        return own | under("scaling", vars(self.scaling)) | under("mixture", mixture)
 
     @classmethod
     def from_arrays(cls, moments: Moments, arrays: Arrays) -> "Reach":
@@ -97,10 +133,10 @@ class Reach:
 
         Where a moment that is not `kept` is in range by itself, its band is the one that goes with the kept `values`.
         """
-        _, low, high, _ = self.limits[self._step(length)]
+        limits = self._limits_at(length)
         features = self.scaling(values)
-        centres = (low + high) / 2
-        spreads = (high - low) / (2 * 2.576)  # those limits hold 99%
+        centres = (limits.low + limits.high) / 2
+        spreads = (limits.high - limits.low) / (2 * 2.576)  # those limits hold 99%
         in_range = self.is_usual(values, length) & self.moments.is_fact
         if self.mixture is not None:
             row = self._rows(features[None], length)[0]
@@ -111,15 +147,15 @@ class Reach:
 
     def is_usual(self, values: np.ndarray, length: int) -> np.ndarray:
         """For each moment, whether it lies by itself within the middle 99% of the prior's simulations."""
-        _, low, high, _ = self.limits[self._step(length)]
+        limits = self._limits_at(length)
         features = self.scaling(values)
-        return (low <= features) & (features <= high)
+        return (limits.low <= features) & (features <= limits.high)
 
     def is_beyond(self, values: np.ndarray, length: int) -> np.ndarray:
         """For each moment, whether it lies by itself farther out than any simulation is likely to."""
-        lowest, _, _, highest = self.limits[self._step(length)]
+        limits = self._limits_at(length)
         features = self.scaling(values)
-        return (features < lowest) | (features > highest)
+        return (features < limits.lowest) | (features > limits.highest)
 
     def judge(
         self,
@@ -138,7 +174,8 @@ class Reach:
         step = self._step(length)
         features = self.scaling(values)
         rows = self._rows(features, length)
-        kept = wanted & (self.limits[step, 0] <= features) & (features <= self.limits[step, 3])
+        limits = self._limits_at(length)
+        kept = wanted & (limits.lowest <= features) & (features <= limits.highest)
         p_values = self.typicality(values, length, wanted)
         verdicts = []
         for i, p_value in enumerate(p_values.tolist()):
@@ -176,43 +213,54 @@ class Reach:
     def _step(self, length: int) -> int:
         return int(abs(self.grid - np.log(length)).argmin())
 
+    def _limits_at(self, length: int) -> Limits:
+        return Limits(*self.limits[self._step(length)])
+
     def _rows(self, features: np.ndarray, length: int) -> np.ndarray:
         """In the mixture's columns."""
         return np.column_stack([features, np.full(len(features), np.log(length))])[:, : self.held_out.shape[1]]
 
     def _set_aside(self, row: np.ndarray, step: int, wanted: np.ndarray, kept: np.ndarray, strict: bool) -> Verdict:
+        """The verdict on a row that is out of reach. `kept` are those of the `wanted` moments that are in range."""
         scale = wanted & (self.moments.dimensions > 0)
-        most = min(wanted.sum() // 3, max(4, wanted.sum() // 10))
         if (scale & ~kept).any():
             return Verdict("rejected", self._names(wanted & ~kept), None, SCALE)
         if self.mixture is None:
             return Verdict("unchecked")
-        features, (lowest, low, high, highest) = row[: len(kept)], self.limits[step]
-        unusual = ~scale & ((features < low) | (features > high))
+        features = row[: len(kept)]
+        lowest, low, high, highest = Limits(*self.limits[step])
+        unusual = (features < low) | (features > high)
         # A moment this far out is reached only in a rare regime, which the moments set aside may be ruling out.
-        kept = kept & (scale | ((lowest + low) / 2 <= features) & (features <= (high + highest) / 2))
+        not_far_out = ((lowest + low) / 2 <= features) & (features <= (high + highest) / 2)
+        kept = kept & (scale | not_far_out)
+        most = min(wanted.sum() // 3, max(4, wanted.sum() // 10))  # that may be set aside
 
         def p_value(subset: np.ndarray) -> float:
             return float(self._p_values(row[None], step, subset)[0]) if subset.any() else 0.0
 
-        order = []
+        removed = []
         while (wanted & ~kept).sum() <= most and p_value(kept) < LEVEL and (kept & ~scale).any():
             margins = np.full(len(kept), -np.inf)
             margins[kept] = self._margins(row, step, kept)
-            # Blame a moment that is odd by itself before one that only fails to match it.
-            suspects = unusual if (unusual & kept).any() else ~scale
-            order.append(np.where(suspects, margins, -np.inf).argmax())
-            kept[order[-1]] = False
-        for index in order[-2::-1]:  # a later choice may have made an earlier one needless
-            kept[index] = True
-            kept[index] = p_value(kept) >= LEVEL
+            suspects = kept & ~scale
+            if (suspects & unusual).any():  # blame one that is odd by itself before one that only fails to match it
+                suspects &= unusual
+            worst = np.where(suspects, margins, -np.inf).argmax()
+            kept[worst] = False
+            removed.append(worst)
+        for moment in reversed(removed[:-1]):  # a later choice may have made an earlier one needless
+            kept[moment] = True
+            if p_value(kept) < LEVEL:
+                kept[moment] = False
+
         failed = self._names(wanted & ~kept)
-        if p_value(kept) < LEVEL and scale.any() and p_value(scale) < LEVEL:
-            at_an_end = (scale & ((features < low) | (features > high))).any()
-            return Verdict("rejected", self._names(scale), p_value(scale), SCALE if at_an_end else CONFLICT)
-        if strict or len(failed) > most or p_value(kept) < LEVEL:
-            return Verdict("rejected", failed, p_value(kept))
-        return Verdict("partial", failed, p_value(kept), set_aside=failed)
+        p_kept = p_value(kept)
+        if p_kept < LEVEL and scale.any() and p_value(scale) < LEVEL:
+            cause = SCALE if (scale & unusual).any() else CONFLICT
+            return Verdict("rejected", self._names(scale), p_value(scale), cause)
+        if strict or len(failed) > most or p_kept < LEVEL:
+            return Verdict("rejected", failed, p_kept)
+        return Verdict("partial", failed, p_kept, set_aside=failed)
 
     def _unit_slip(self, values: np.ndarray, length: int, wanted: np.ndarray, persistence: float) -> str:
         if persistence > 0.9:
@@ -228,7 +276,9 @@ class Reach:
         def usual(factor: float) -> bool:
             return bool(self.is_usual(values * factor**self.moments.dimensions, length)[scale].any())
 
-        return "" if usual(1.0) else next((cause for factor, cause in UNIT_SLIPS.items() if usual(factor)), "")
+        if usual(1.0):
+            return ""
+        return next((cause for factor, cause in UNIT_SLIPS.items() if usual(factor)), "")
 
     @property
     def _sizes_of_returns(self) -> np.ndarray:
@@ -240,20 +290,22 @@ class Reach:
         return tuple(name for name, flag in zip(self.moments.names, chosen, strict=True) if flag)
 
     def _p_values(self, rows: np.ndarray, step: int, kept: np.ndarray) -> np.ndarray:
-        reference, trend = self._reference(step, kept, False)
-        scores = self._scores(rows, kept, False) - trend * (rows[:, -1:] - self.grid[step])
+        reference, trend = self._reference(step, kept, without_each=False)
+        scores = self._scores(rows, kept, without_each=False) - trend * (rows[:, -1:] - self.grid[step])
         return (1 + np.searchsorted(reference[:, 0], scores[:, 0])) / (1 + len(reference))
 
     def _margins(self, row: np.ndarray, step: int, kept: np.ndarray) -> np.ndarray:
         """How far above the test's threshold the row would be without each kept moment."""
-        return self._scores(row[None], kept, True)[0] - self._reference(step, kept, True)[0][0]
+        (thresholds,), _ = self._reference(step, kept, without_each=True)
+        return self._scores(row[None], kept, without_each=True)[0] - thresholds
 
     def _scores(self, rows: np.ndarray, kept: np.ndarray, without_each: bool) -> np.ndarray:
         """The log density of the kept moments given the length."""
         assert self.mixture is not None
         length = np.arange(len(kept), rows.shape[1])
         columns = np.concatenate([np.flatnonzero(kept), length])
-        mixture, given = self.mixture.only(columns), self.mixture.only(length).log_density(rows[:, length])[:, None]
+        mixture = self.mixture.only(columns)
+        given = self.mixture.only(length).log_density(rows[:, length])[:, None]
         if without_each:
             return mixture.log_density_without_each(rows[:, columns])[:, : kept.sum()] - given
         return mixture.log_density(rows[:, columns])[:, None] - given
@@ -265,22 +317,16 @@ class Reach:
             varies = len(self.grid) > 1
             near = _nearest(self.held_out[:, -1], self.grid[step], RANK_ROWS) if varies else slice(None)
             rows = self.held_out[near].astype(float)
-            scores, offsets = self._scores(rows, kept, without_each), rows[:, -1] - self.grid[step]
+            scores = self._scores(rows, kept, without_each)
+            offsets = rows[:, -1] - self.grid[step]
             # Longer series have tighter moments, and at the ends of the range all neighbours lie to one side.
             trend = np.polyfit(offsets, scores, 1)[0] if varies else np.zeros(scores.shape[1])
             scores = np.sort(scores - trend * offsets[:, None], axis=0)
-            self._references[key] = (scores[[int(LEVEL * len(scores))]] if without_each else scores), trend
+            if without_each:
+                scores = scores[[int(LEVEL * len(scores))]]
+            self._references[key] = scores, trend
         return self._references[key]
 
 
 def _nearest(log_lengths: np.ndarray, point: float, count: int) -> np.ndarray:
     return np.argsort(abs(log_lengths - point), kind="stable")[:count]
-
-
-def _limits(features: np.ndarray) -> np.ndarray:
-    """The outer limits extend each tail as an exponential, so that a small bank does not raise false alarms."""
-    ordered, outer = np.sort(features, axis=0), min(20, len(features) - 1)
-    stretch = np.log(max(outer, 1) / (len(features) * TAIL))
-    lowest = ordered[outer] - stretch * (ordered[outer] - ordered[: outer + 1].mean(axis=0))
-    highest = ordered[-outer - 1] + stretch * (ordered[-outer - 1 :].mean(axis=0) - ordered[-outer - 1])
-    return np.stack([lowest, *np.quantile(ordered, [0.005, 0.995], axis=0), highest])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, BinaryIO
+from typing import IO, BinaryIO
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -69,13 +69,18 @@ def differences(stored: dict, wanted: dict) -> list[str]:
 
     The values of a user's own moments are left to the fingerprint, since another processor rounds them otherwise.
     """
-    old, new = (json.loads(json.dumps(one | one["task"], default=np.shape)) for one in (stored, wanted))
+    old: dict = {"blemishes": False} | _entries(stored)
+    new = _entries(wanted)
     ignored = ("task", "version", "first_row", "own_moments", "summaries")  # whose digest is in the moments' names
-    old = {"blemishes": False} | old
     for name in new["parameters"].keys() - old["parameters"].keys():
         if name in new["fixed"] and new["fixed"][name] == new["parameters"][name]["settings"]["default"]:
             del new["parameters"][name], new["fixed"][name]  # the model has gained it since, and it is held off
     return [key for key in new if key in old and key not in ignored and old[key] != new[key]]
+
+
+def _entries(header: dict) -> dict:
+    """A header's own entries and its task's, as JSON gives them back. An array counts by its shape."""
+    return json.loads(json.dumps(header | header["task"], default=np.shape))
 
 
 class Journal:
@@ -85,10 +90,13 @@ class Journal:
     """
 
     def __init__(self, path: PathLike, header: dict, overwrite: bool) -> None:
-        self.path, self.header, self.overwrite = writable(path), header, overwrite
+        self.path = writable(path)
+        self.header = header
+        self.overwrite = overwrite
         finished = None if overwrite else self._find(self.path, whole=True)
         self._unfinished = self._find(_partial(self.path), whole=False)
-        self.earlier = max(filter(None, (finished, self._unfinished)), key=lambda found: found.count, default=None)
+        found = [contents for contents in (finished, self._unfinished) if contents]
+        self.earlier = max(found, key=lambda contents: contents.count, default=None)
 
     def _find(self, path: Path, whole: bool) -> Contents | None:
         if not path.exists():
@@ -98,15 +106,25 @@ class Journal:
                 found = _read(file, whole)
         except InputError as error:
             cut_off_in_its_head = not whole and MAGIC.startswith(path.read_bytes()[: len(MAGIC)])
-            return None if cut_off_in_its_head else self.refuse(str(error))
+            if not cut_off_in_its_head:
+                self._require_overwrite(str(error))
+            return None
+        if not found.count:
+            return None
         differing = differences(found.header, self.header)
-        differing += ["start"] if found.header["first_row"] != self.header["first_row"] else []
-        if found.count and differing:
-            return self.refuse(f"{path.name!r} holds a different bank (other {', '.join(differing)}).")
-        return found if found.count else None
+        if found.header["first_row"] != self.header["first_row"]:
+            differing.append("start")
+        if differing:
+            self._require_overwrite(f"{path.name!r} holds a different bank (other {', '.join(differing)}).")
+            return None
+        return found
 
-    def refuse(self, reason: str) -> Any:
-        """Raises, unless what is there may be overwritten; then nothing of it is kept, and this returns None."""
+    def discard_earlier(self, reason: str) -> None:
+        """Keeps nothing of what is there. Raises unless that may be overwritten."""
+        self._require_overwrite(reason)
+        self.earlier = None
+
+    def _require_overwrite(self, reason: str) -> None:
         if not self.overwrite:
             raise InputError(f"{reason} Choose another name, or replace it with overwrite=True (--force).")
 
@@ -114,7 +132,8 @@ class Journal:
     def recording(self, fingerprint: np.ndarray, rows: int) -> Iterator[Callable[[Arrays], None] | None]:
         """The function that records a chunk, or None where a finished bank already holds `rows`."""
         earlier = self.earlier or Contents(self.header, None, empty_rows(0, 0, 0))
-        resumed, count = earlier is self._unfinished, earlier.count
+        resumed = earlier is self._unfinished
+        count = earlier.count
         if count >= rows and not resumed:
             yield None
             return
@@ -184,13 +203,17 @@ def _read(file: BinaryIO, whole: bool) -> Contents:
     header, head = record()
     header.setdefault("first_row", 0)  # format 1 had no parts
     shape = len(header["task"]["prior"]), len(header["task"]["moments"])
-    rows, count, end = empty_rows(size // row_bytes(*shape), *shape), 0, file.tell()
-    with suppress(*(() if whole else DAMAGE)):
+    rows = empty_rows(size // row_bytes(*shape), *shape)
+    count = 0
+    end = file.tell()
+    tolerated = () if whole else DAMAGE
+    with suppress(*tolerated):
         mark, chunk = record()
         while mark.get("start") == count:
             for name, array in rows.items():
                 array[count : count + len(chunk["lengths"])] = chunk[name]
-            count, end = count + len(chunk["lengths"]), file.tell()
+            count += len(chunk["lengths"])
+            end = file.tell()
             mark, chunk = record()
         if mark.get("rows") != count or file.read(1):
             raise ValueError("its chunks are out of order")

@@ -44,7 +44,9 @@ def seal(kind: str, header: dict, arrays: Arrays) -> bytes:
 def unseal(kind: str, data: bytes) -> Record:
     """Call it within `reading`, which turns every sign of damage into a plain error."""
     arrays = safetensors.numpy.load(data)
-    metadata = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]
+    # From bytes, safetensors gives no metadata. They are in the JSON that follows the first eight bytes, its size.
+    size = int.from_bytes(data[:8], "little")
+    metadata = json.loads(data[8 : 8 + size])["__metadata__"]
     if _checksum(metadata["header"], arrays) != metadata["sha256"]:
         raise ValueError("its checksum does not match")
     header = json.loads(

@@ -90,7 +90,7 @@ class Model(HoldsCode):
         if not self.kinds and (self.inputs or self.burn_in):
             raise InputError(f"{self.name!r} gives moments and has no periods, so leave out inputs= and burn_in=.")
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Any:
         return self.function(*arguments)
 
     def __repr__(self) -> str:
@@ -245,7 +245,7 @@ def _call(seed: int, arguments: tuple) -> object:
 
 def by_keyword(decorator: Callable) -> Callable:
     @wraps(decorator)
-    def checked(*positional: Any, **settings: Any) -> Callable:
+    def checked(*positional: object, **settings: object) -> Callable:
         if positional:
             raise InputError(f"Name each prior in brackets, as in @sa.{decorator.__name__}(phi=sa.Uniform(0, 1)).")
         return decorator(**settings)

@@ -19,12 +19,12 @@ class HoldsCode:
         return unpack, (pack(self),)
 
 
-def _global_generator(which: int) -> Any:
+def _global_generator(which: int) -> np.random.RandomState | random.Random:
     return (np.random.normal.__self__, random.random.__self__)[which]  # type: ignore[attr-defined]
 
 
 class _Packer(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         if isinstance(value, HoldsCode) and not getattr(value, "is_built_in", False):
             return object.__reduce_ex__(value, pickle.HIGHEST_PROTOCOL)
         # A copied generator would repeat the same numbers in every worker.

@@ -8,12 +8,15 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from sbi_abm.errors import InputError
+
+if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
 
 # Normal scores at which slow quantiles are tabulated. A chance of 2e-8 lies beyond each end.
 SCORES = np.linspace(-5.5, 5.5, 353)
@@ -36,11 +39,11 @@ def is_from_scipy(value: object) -> bool:
     return "scipy.stats" in sys.modules and any(kind.__module__.startswith("scipy.stats") for kind in kinds)
 
 
-def describe(frozen: Any) -> tuple[str, tuple[float, ...]]:
+def describe(frozen: "rv_frozen") -> tuple[str, tuple[float, ...]]:
     """The name of a frozen continuous distribution, and its arguments: any shapes, then loc and scale."""
     from scipy import stats
 
-    family: Any = getattr(frozen, "dist", frozen)
+    family = getattr(frozen, "dist", frozen)
     if isinstance(family, stats.rv_discrete):
         raise InputError(f"scipy's {family.name} is discrete. For whole numbers, use sa.Integer(low, high).")
     if not isinstance(family, stats.rv_continuous):
@@ -82,10 +85,11 @@ def law(name: str, arguments: tuple[float, ...]) -> Law:
             raise InputError(f"scipy's {name} is not defined at {given}. See its documentation for what it takes.")
     frozen = family(*arguments)
     low, high = map(float, frozen.support())
+    exact = Law((low, high), frozen.ppf, frozen.cdf, frozen.logpdf)
     # With no formula for its quantiles, scipy searches for each one, which takes a millisecond.
     if type(family)._ppf is stats.rv_continuous._ppf or name in SLOW_FORMULAS:
-        return _tabulated(Law((low, high), frozen.ppf, frozen.cdf, frozen.logpdf))
-    return Law((low, high), frozen.ppf, frozen.cdf, frozen.logpdf)
+        return _tabulated(exact)
+    return exact
 
 
 def _argument_names(shapes: str | None) -> list[str]:

@@ -15,15 +15,14 @@ _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "p
 
 def load_source(source: str) -> dict:
     """What a user's file or module defines."""
-    if source.endswith(".py") and not Path(source).is_file():
+    is_file = source.endswith(".py")
+    path = Path(source).resolve()
+    if is_file and not path.is_file():
         raise InputError(f"There is no file {source!r}. Give its path from the working directory.")
-    folder = str(Path(source).resolve().parent if source.endswith(".py") else Path.cwd())
-    add_folders([folder])
+    add_folders([str(path.parent if is_file else Path.cwd())])
     try:
         with redirect_stdout(sys.stderr):  # what it prints must not land among the results
-            return vars(
-                _run_file(Path(source).resolve()) if source.endswith(".py") else importlib.import_module(source)
-            )
+            return vars(_run_file(path) if is_file else importlib.import_module(source))
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -38,15 +37,17 @@ def add_folders(folders: list[str]) -> None:
 
 def local_modules() -> list[ModuleType]:
     """The loaded modules that are a user's own source files, and so may be edited or missing on another machine."""
-    return [
-        module
-        for name, module in list(sys.modules.items())
-        if isinstance(module, ModuleType)
-        and str(file := vars(module).get("__file__")).endswith(".py")
-        and not (str(file).startswith(_INSTALLED) or "site-packages" in str(file))
-        and name == module.__name__
-        and name.partition(".")[0] not in ("sbi_abm", "__main__")
-    ]
+    return [module for name, module in list(sys.modules.items()) if _is_local(name, module)]
+
+
+def _is_local(name: str, module: object) -> bool:
+    if not isinstance(module, ModuleType):
+        return False
+    file = str(vars(module).get("__file__"))
+    if not file.endswith(".py") or file.startswith(_INSTALLED) or "site-packages" in file:
+        return False
+    package = name.partition(".")[0]
+    return name == module.__name__ and package not in ("sbi_abm", "__main__")
 
 
 _imported_by_files: set[str] = set()
@@ -56,7 +57,8 @@ def _run_file(path: Path) -> ModuleType:
     """Runs the file, and the neighbours that it imports, afresh and without leaving bytecode beside them."""
     for name in _imported_by_files:
         sys.modules.pop(name, None)
-    before, bytecode = set(sys.modules), sys.dont_write_bytecode
+    before = set(sys.modules)
+    wrote_no_bytecode = sys.dont_write_bytecode
     name = f"_model_file_{path.stem}"  # its own name might be another module's
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
@@ -67,6 +69,6 @@ def _run_file(path: Path) -> ModuleType:
         exec(compile(path.read_bytes(), path, "exec"), vars(module))
     finally:
         sys.path.remove(str(path.parent))
-        sys.dont_write_bytecode = bytecode
+        sys.dont_write_bytecode = wrote_no_bytecode
         _imported_by_files.update({one.__name__ for one in local_modules()} - before)
     return module

@@ -89,8 +89,7 @@ SETS = {
     ),
     "dynamics": ("mean", "variance", "skewness", "kurtosis", "acf_1", "acf_2", "acf_5", *DYNAMICS.meanings),
 }
-
-
+LAGGED_STEM = r"(?P<family>[a-z_]+)_(?P<first>[0-9]{1,9})(?:to(?P<last>[0-9]{1,9}))?"  # acf_5, or acf_abs_1to10
 ONE_SERIES = Layout(("returns",), ("returns",))
 
 
@@ -107,8 +106,10 @@ def parse(name: str) -> Name:
     bracketed = re.fullmatch(r"(.+)\[(.+)\]", name)
     stem = bracketed[1] if bracketed else name
     variables = tuple(bracketed[2].split("~")) if bracketed else ()
-    if lagged := re.fullmatch(r"([a-z_]+)_([0-9]{1,9})(?:to([0-9]{1,9}))?", stem):
-        return Name(stem, lagged[1], (int(lagged[2]), int(lagged[3] or lagged[2])), variables)
+    if lagged := re.fullmatch(LAGGED_STEM, stem):
+        first = int(lagged["first"])
+        last = int(lagged["last"] or first)
+        return Name(stem, lagged["family"], (first, last), variables)
     return Name(stem, stem, None, variables)
 
 
@@ -161,7 +162,9 @@ def _of_one_series(name: Name, row: int) -> Definition:
             place = list(auxiliary.meanings).index(name.stem)
             role: Role = "sign" if auxiliary is SIGNS else "fact"
             return Definition(_Fitted(row, number), (place,), meaning, shortest=auxiliary.shortest, role=role)
-    if name.lags is None or name.family not in LAGGED or (name.lags[0] != name.lags[1] and "acf" not in name.family):
+    is_lagged = name.lags is not None and name.family in LAGGED
+    has_a_range = name.lags is not None and name.lags[0] != name.lags[1]
+    if not is_lagged or (has_a_range and "acf" not in name.family):
         families = [f"{family}_K" for family in (*LAGGED, "corr", "var")]
         raise unknown(
             "moment", name.stem, [*PLAIN, *families, *SETS, "default", "learned", "blemishes", "correlations", "var"]
@@ -229,7 +232,9 @@ def _lags(name: Name, smallest: int) -> tuple[int, int]:
 
 
 def _in_words(first: int, last: int) -> str:
-    return "same period" if last == 0 else f"lag {first}" if first == last else f"lags {first}-{last}"
+    if last == 0:
+        return "same period"
+    return f"lag {first}" if first == last else f"lags {first}-{last}"
 
 
 def _spoken(variable: str) -> str:

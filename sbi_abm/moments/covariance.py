@@ -1,9 +1,13 @@
 """How much moments vary from sample to sample."""
 
+from math import ceil
+
 import numpy as np
 
 from sbi_abm.errors import InputError
 from sbi_abm.moments.pipeline import Moments
+
+VALUES_AT_ONCE = 2**22
 
 
 def bootstrap(moments: Moments, series: np.ndarray, block: int, n: int, rng: np.random.Generator) -> np.ndarray:
@@ -24,11 +28,12 @@ def bootstrap(moments: Moments, series: np.ndarray, block: int, n: int, rng: np.
         raise InputError(f"block must lie between 1 and half the series' length, {length // 2:,}, but it is {block}.")
     inputs = [] if moments.inputs is None else [moments.inputs[:length]]
     table = np.column_stack([series, *inputs])
-    count = -(-length // block)
+    count = ceil(length / block)
     blocks = np.resize(table, (count, block, table.shape[1]))  # the last one wraps round to the start
     picks = rng.integers(count, size=(n, count))
     values = []
-    for batch in np.array_split(picks, min(n, -(-n * table.size // 2**22))):
+    batches = min(n, ceil(n * table.size / VALUES_AT_ONCE))
+    for batch in np.array_split(picks, batches):
         samples = blocks[batch].reshape(len(batch), count * block, -1)[:, :length]
         values.append(moments.compute(samples.transpose(0, 2, 1)))
     return np.concatenate(values)

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 import numpy as np
 
 SIZE = ".abs"  # after the name of a series, it stands for the absolute value
+LEARNED = "learned"  # the set of summaries that a network learns, and the start of each one's name
 
 # From paths (n, series + inputs, length), their lengths (n,) and a key for each of m moments, to values (n, m).
 Measure = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]

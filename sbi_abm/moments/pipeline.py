@@ -1,27 +1,25 @@
-"""The one pipeline from series to moments."""
+"""`Moments`: the one way from series to moments. `choices` defines them, and a `Meter` takes them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
 from sbi_abm.errors import InputError, unknown
 from sbi_abm.models.packing import HoldsCode
-from sbi_abm.moments import sets
+from sbi_abm.moments import choices, sets
 from sbi_abm.moments.catalogue import ONE_SERIES, SETS, define
-from sbi_abm.moments.definition import Definition, Layout, Learned, Measure, Role
+from sbi_abm.moments.choices import Choice, Definitions
+from sbi_abm.moments.definition import LEARNED, Layout, Learned, Role
+from sbi_abm.moments.meter import Meter
 from sbi_abm.moments.own import Absent, OwnFunction
-from sbi_abm.moments.precision import far_from_zero
-from sbi_abm.moments.series import as_frame, as_numbers, as_series, check_series, is_bare
+from sbi_abm.moments.series import TableLike, as_frame, as_numbers, as_series, check_series, is_bare
 
 MomentsLike = str | Callable | Iterable[str | Callable | Mapping[str, Callable]] | Mapping[str, Callable]
-Choice = tuple[str, Callable | None]  # a name, with the user's function if it is not built in
-LEARNED = "learned"
-SHEDDING = ("default", "signed", LEARNED)  # the sets that hold only what a short series can give
 FEWEST_PERIODS = 20  # the default set sheds moments to suit a short series, down to this length
 
 
@@ -47,19 +45,20 @@ class Moments(HoldsCode):
             inputs = chosen.inputs if inputs is None else inputs
         self.inputs: pd.DataFrame | None = inputs
         self.layout = _layout(kinds, inputs)
-        self._choices: list[Choice] = list(_choices("default" if chosen is None else chosen))
-        self._definitions: dict[str, Definition] = {}
-        self._unchosen: set[str] = set()  # those that only the default set brought in
+        self._choices: list[Choice] = list(_as_choices("default" if chosen is None else chosen))
+        self._definitions: Definitions
+        self._sheddable: set[str]
         if isinstance(chosen, Moments) and chosen.layout == self.layout:
             self._definitions = chosen._definitions
-            self._unchosen = chosen._unchosen
+            self._sheddable = chosen._sheddable
         else:
-            self._add(self._choices, length)
-        self._definitions = {
-            name: one
-            for name, one in self._definitions.items()
-            if name not in self._unchosen or length is None or one.shortest <= max(length, FEWEST_PERIODS)
-        }
+            self._definitions, self._sheddable = choices.define_choices(self._choices, self.layout, length)
+        if length is not None:
+            self._definitions = {
+                name: definition
+                for name, definition in self._definitions.items()
+                if name not in self._sheddable or definition.shortest <= max(length, FEWEST_PERIODS)
+            }
         if not self._definitions:
             raise InputError(f"No moments were chosen. Name some, or one of the sets {', '.join(SETS)}.")
 
@@ -68,43 +67,12 @@ class Moments(HoldsCode):
         """Bare numbers with these names, which a simulator gives and nothing here computes."""
         return cls(names, {})
 
-    def _add(self, choices: Iterable[Choice], length: int | None = None) -> None:
-        for choice, function in choices:
-            for name, definition in self._define(choice, function, length).items():
-                known = self._definitions.get(name)
-                if known and (not self.kinds or _function_of(known) is not function):
-                    raise InputError(f"Two different moments are called {name!r}. Name them apart.")
-                if choice not in SHEDDING:
-                    self._unchosen.discard(name)
-                elif not known:
-                    self._unchosen.add(name)
-                if not known or known.role == "witness":
-                    self._definitions[name] = definition
-
-    def _define(self, name: str, function: Callable | None, length: int | None) -> dict[str, Definition]:
-        if not self.kinds:
-            if function is not None or name == "default":
-                raise InputError("There is no series to measure, so moments must be the names of the numbers given.")
-            return {name: Definition(_not_computed, (), "", shortest=1)}
-        if function is not None:
-            return OwnFunction.tried(name, function, self.layout, length).definitions()
-        if name == LEARNED:
-            facts = {member: define(member, self.layout) for member in sets.default(self.layout)}
-            unlearnt = Definition(_not_learnt, (), "", self.layout.series, 2, role="learned")
-            return {member: replace(fact, role="witness") for member, fact in facts.items()} | {LEARNED: unlearnt}
-        return {member: define(member, self.layout) for member in sets.expand(name, self.layout)}
-
-    def _holding(self, definitions: dict[str, Definition]) -> "Moments":
+    def _holding(self, definitions: Definitions) -> "Moments":
         """Other moments of the same series."""
         other = Moments(self)
         other._definitions = definitions
-        other._unchosen = self._unchosen & set(definitions)
-        other._choices = [
-            (one.measure.name, one.measure.function) if isinstance(one.measure, OwnFunction) else (name, None)
-            for name, one in definitions.items()
-            if one.role not in ("learned", "witness")
-        ]
-        other._choices += [(LEARNED, None)] * bool(other._has("learned").any())
+        other._sheddable = self._sheddable & set(definitions)
+        other._choices = choices.choices_behind(definitions)
         return other
 
     @property
@@ -119,7 +87,8 @@ class Moments(HoldsCode):
     @cached_property
     def functions(self) -> dict[str, Callable]:
         """The user's function behind each moment that is not built in."""
-        return {name: own for name, one in self._definitions.items() if (own := _function_of(one)) is not None}
+        functions = {name: choices.function_of(one) for name, one in self._definitions.items()}
+        return {name: function for name, function in functions.items() if function is not None}
 
     def _has(self, *roles: Role) -> np.ndarray:
         return np.array([one.role in roles for one in self._definitions.values()])
@@ -150,14 +119,15 @@ class Moments(HoldsCode):
 
     def with_summaries(self, summaries: Learned) -> "Moments":
         """These moments, with these learned ones in place of any others."""
-        definitions = {name: one for name, one in self._definitions.items() if one.role != "learned"}
-        for place, name in enumerate(summaries.names):
-            definitions[name] = Definition(summaries, (place,), "learned", self.layout.series, 2, role="learned")
-        return self._holding(definitions)
+        return self._holding(self._named_definitions | choices.define_summaries(summaries, self.layout))
 
     def named(self) -> "Moments":
         """These moments without the learned ones."""
-        return self._holding({name: one for name, one in self._definitions.items() if one.role != "learned"})
+        return self._holding(self._named_definitions)
+
+    @property
+    def _named_definitions(self) -> Definitions:
+        return {name: one for name, one in self._definitions.items() if one.role != "learned"}
 
     def general(self, length: int) -> "Moments":
         """The statistics of such series that learned summaries start from, as far as this length allows."""
@@ -199,7 +169,7 @@ class Moments(HoldsCode):
     def __repr__(self) -> str:
         return f"Moments({', '.join(self.names)})"
 
-    def __call__(self, data: Any) -> Any:
+    def __call__(self, data: TableLike) -> pd.Series | pd.DataFrame:
         """Checks and measures data.
 
         Args:
@@ -210,20 +180,32 @@ class Moments(HoldsCode):
             A Series by moment; for many paths or assets, a DataFrame with a row for each.
         """
         if not self.kinds:
-            _not_computed()
-        series = self.layout.series
-        if isinstance(data, Mapping) or (isinstance(data, pd.DataFrame) and not is_bare(data)):
-            is_unnamed = series[0] not in data or series[0] in ("returns", "levels")
-            if isinstance(data, pd.DataFrame) and self.layout.is_single and is_unnamed:
+            choices.not_computed()
+        if isinstance(data, Mapping):
+            return self._of_frame(as_frame(data, self.layout.series, self.layout.inputs))
+        if isinstance(data, pd.DataFrame):
+            if self._holds_assets(data):
                 assets = np.array([as_series(column) for _, column in data.items()])
-                return self(assets).set_axis(data.columns)
-            return self._of_frame(as_frame(data, series, self.layout.inputs))
-        if len(series) == 1 and isinstance(data, pd.DataFrame) and data.shape[1] == 1:
-            return self(as_numbers(data).T).set_axis(data.columns)
+                return self._of_array(assets).set_axis(data.columns)
+            if not is_bare(data):
+                return self._of_frame(as_frame(data, self.layout.series, self.layout.inputs))
+            if len(self.layout.series) == 1 and data.shape[1] == 1:
+                return self._of_array(as_numbers(data).T).set_axis(data.columns)
         values = as_numbers(data)
-        if len(series) == 1 and values.ndim == 1:
-            one = as_series(data)
-            return self._of_frame(one.to_frame(series[0])).rename(one.name)
+        if len(self.layout.series) == 1 and values.ndim == 1:
+            series = as_series(data)
+            return self._of_frame(series.to_frame(self.layout.series[0])).rename(series.name)
+        return self._of_array(values)
+
+    def _holds_assets(self, frame: pd.DataFrame) -> bool:
+        """Whether each column is an asset: there is one series, and the frame has no column of its own name."""
+        name = self.layout.series[0]
+        is_named = name in frame and name not in ("returns", "levels")
+        return self.layout.is_single and not is_named and not is_bare(frame)
+
+    def _of_array(self, values: np.ndarray) -> pd.Series | pd.DataFrame:
+        """From several series (length, k), or from paths: (n, length) of one series, or (n, length, k)."""
+        series = self.layout.series
         if len(series) > 1 and values.shape[1:] == (len(series),):
             return self._of_frame(pd.DataFrame(values, columns=series))
         if len(series) == 1 and values.ndim == 2:
@@ -262,53 +244,15 @@ class Moments(HoldsCode):
         Returns:
             An array (n, moments). A path that is not finite up to its length gives NaNs.
         """
-        lengths = np.require(np.full(len(paths), paths.shape[-1]) if lengths is None else lengths, np.int64, ["C", "W"])
-        values = np.empty((len(paths), len(self)))
-        with np.errstate(all="ignore"):
-            paths = self._with_inputs(paths[:, None] if paths.ndim == 2 else paths, lengths)
-            single = np.require(paths, np.float32, ["C", "W"])
-            far = far_from_zero(paths, lengths)[:, :, None]
-            precise = np.where(far, paths, single) if far.any() else single
-            for measure, (columns, keys) in self._plan.items():
-                values[:, columns] = measure(precise if isinstance(measure, OwnFunction) else single, lengths, keys)
-            if far.any():  # the moments that ignore the level are taken again without it
-                changes = np.require(precise - far * precise[:, :, :1], np.float32, ["C"])
-                free = [column for column, one in enumerate(self._definitions.values()) if one.ignores_level]
-                if free:
-                    values[:, free] = self.only(self.names[column] for column in free).compute(changes, lengths)
-        if not self.layout.is_single:  # each measure sees only the rows that it reads
-            counts = np.arange(paths.shape[2]) < lengths[:, None]
-            values[(counts & ~np.isfinite(single).all(axis=1)).any(axis=1)] = np.nan
-        return values
-
-    def _with_inputs(self, paths: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-        """The paths with every row of the layout."""
-        if self.inputs is not None and self.layout.inputs and paths.shape[1] == len(self.layout.series):
-            longest = lengths.max(initial=0)
-            if len(self.inputs) < longest:
-                raise InputError(
-                    f"The inputs ({', '.join(self.layout.inputs)}) have {len(self.inputs):,} rows, but the series "
-                    f"have {longest:,}. Give a row of inputs for each period."
-                )
-            inputs = self.inputs.to_numpy(float)[:longest].T
-            if not far_from_zero(inputs[None], np.array([longest])).any():
-                inputs = inputs.astype(np.float32)
-            paths = np.hstack([paths[:, :, :longest], np.broadcast_to(inputs, (len(paths), *inputs.shape))])
-        if self.kinds and paths.shape[1] != len(self.layout.rows):
-            raise InputError(f"Expected the series {', '.join(self.layout.series)}, but a path has {paths.shape[1]}.")
-        return paths
+        if lengths is None:
+            lengths = np.full(len(paths), paths.shape[-1])
+        if paths.ndim == 2:
+            paths = paths[:, None]
+        return self._meter(paths, np.require(lengths, np.int64, ["C", "W"]))
 
     @cached_property
-    def _plan(self) -> dict[Measure, tuple[list[int], np.ndarray]]:
-        """For each measure, the columns that it fills and their keys."""
-        definitions = list(self._definitions.values())
-        columns: dict[Measure, list[int]] = {}
-        for column, one in enumerate(definitions):
-            columns.setdefault(one.measure, []).append(column)
-        return {
-            measure: (its, np.array([definitions[column].key for column in its], np.int64))
-            for measure, its in columns.items()
-        }
+    def _meter(self) -> Meter:
+        return Meter(list(self._definitions.values()), self.layout, self.inputs)
 
     def check_length(self, length: int) -> None:
         if length < self.shortest:
@@ -322,7 +266,8 @@ class Moments(HoldsCode):
         """True for each moment that is not among `without`. A bare name, such as `hill`, means it for every series."""
         left_out: set[str] = set()
         for name in [without] if isinstance(without, str) else without or ():
-            found = [name] if name in self.names else [one for one in self.names if one.startswith(f"{name}[")]
+            of_each_series = [one for one in self.names if one.startswith(f"{name}[")]
+            found = [name] if name in self.names else of_each_series
             if not found:
                 raise unknown("moment to leave out", name, self.names)
             left_out.update(found)
@@ -347,12 +292,7 @@ class Moments(HoldsCode):
 
     def to_record(self) -> dict:
         """The entries of a stored task: the names, and for each of a user's moments its values on fixed series."""
-        signatures = {
-            name: one.measure.signature(*one.key)
-            for name, one in self._definitions.items()
-            if isinstance(one.measure, OwnFunction)
-        }
-        record = {"moments": list(self.names), "own_moments": signatures}
+        record = {"moments": list(self.names), "own_moments": choices.signatures(self._definitions)}
         if self.summaries is None:
             return record
         witnesses = list(compress(self.names, self.is_witness))
@@ -362,7 +302,7 @@ class Moments(HoldsCode):
     def from_record(
         cls,
         record: Mapping,
-        supplied: Any = None,
+        supplied: MomentsLike | Iterable[MomentsLike | None] | None = None,
         kinds: Mapping[str, str] | None = None,
         inputs: pd.DataFrame | None = None,
         restore: Callable[[dict, Layout], Learned] | None = None,
@@ -374,83 +314,38 @@ class Moments(HoldsCode):
         if kinds is not None and not kinds:
             return cls.given(record["moments"])
         moments = cls("mean", kinds, inputs)
-        length = record["lengths"][0] if "lengths" in record else None
-        own: dict[str, Definition] = {}
-        for name, function in _choices([supplied]):
-            if function is not None:
-                own |= moments._define(name, function, length)
-        definitions = {}
-        summaries = restore(record["summaries"], moments.layout) if restore and "summaries" in record else None
-        if summaries is not None:
-            own |= moments.with_summaries(summaries)._definitions
-        for name in record["moments"]:
-            if summaries is not None and name in summaries.names:
-                definitions[name] = own[name]
-            elif name in record.get("witnesses", ()):
-                definitions[name] = replace(define(name, moments.layout), role="witness")
-            elif name not in record["own_moments"]:
-                definitions[name] = define(name, moments.layout)
-            elif name in own:
-                definitions[name] = own[name]
-            else:
-                absent = Absent(f"moment {name!r}", "moments", record["own_moments"][name])
-                definitions |= moments._define(name, absent, length)
-        moments = moments._holding(definitions)
-        for name, signature in moments.to_record()["own_moments"].items():
-            now = np.array(signature, float)
-            if not np.allclose(now, np.array(record["own_moments"][name], float), rtol=1e-3, atol=0, equal_nan=True):
-                raise InputError(
-                    f"The moment {name!r} has changed since this file was made. Use the original, or simulate again."
-                )
-        return moments
+        layout = moments.layout
+        learned = {}
+        if restore and "summaries" in record:
+            learned = choices.define_summaries(restore(record["summaries"], layout), layout)
+        return moments._holding(choices.define_stored(record, _as_choices([supplied]), layout, learned))
 
 
 def _layout(kinds: Mapping[str, str] | None, inputs: pd.DataFrame | None) -> Layout:
     layout = ONE_SERIES if kinds is None else Layout(tuple(kinds), tuple(kinds.values()))
     layout = replace(layout, inputs=() if inputs is None else tuple(inputs.columns))
-    for name in () if layout.is_single else layout.rows:
-        if not str(name).isidentifier() or layout.rows.count(name) > 1:
-            raise InputError(f"Series and inputs need distinct names of letters, digits and _, but one is {name!r}.")
+    if not layout.is_single:  # their names go into those of the moments
+        for name in layout.rows:
+            if not str(name).isidentifier() or layout.rows.count(name) > 1:
+                raise InputError(
+                    f"Series and inputs need distinct names of letters, digits and _, but one is {name!r}."
+                )
     return layout
 
 
-def _choices(chosen: object) -> Iterator[Choice]:
+def _as_choices(chosen: object) -> Iterator[Choice]:
     if isinstance(chosen, Moments):
         yield from chosen._choices
     elif isinstance(chosen, str):
-        yield chosen, None
+        yield Choice(chosen)
     elif isinstance(chosen, Mapping):
-        yield from chosen.items()
+        yield from (Choice(name, function) for name, function in chosen.items())
     elif callable(chosen):
-        yield getattr(getattr(chosen, "func", chosen), "__name__", type(chosen).__name__), chosen
+        named = getattr(chosen, "func", chosen)  # a partial has no name of its own
+        yield Choice(getattr(named, "__name__", type(chosen).__name__), chosen)
     elif isinstance(chosen, Iterable):
         for item in chosen:
-            yield from () if item is None else _choices(item)
+            if item is not None:
+                yield from _as_choices(item)
     else:
         raise InputError(f"A moment is a name or a function of the series, but got {chosen!r}.")
-
-
-def _function_of(definition: Definition) -> Callable | None:
-    return definition.measure.function if isinstance(definition.measure, OwnFunction) else None
-
-
-def _not_computed(*arguments: np.ndarray) -> np.ndarray:
-    raise InputError("These moments are given, not computed from a series. Pass their values, as sa.Observed({...}).")
-
-
-def _not_learnt(*arguments: np.ndarray) -> np.ndarray:
-    raise InputError("These summaries have not been learnt yet. Simulate a bank, and use bank.task.moments.")
-
-
-def as_table(what: str, table: Any, names: list[str]) -> np.ndarray:
-    """A new array (rows, names), from columns by name where they have names and otherwise by position."""
-    if isinstance(table, pd.DataFrame | pd.Series | dict):
-        if missing := [name for name in names if name not in table]:
-            if missing[0].startswith(f"{LEARNED}_"):
-                raise InputError(f"{what} were not learnt with this posterior's. Make them with its own `task`.")
-            raise InputError(f"{what} lacks {', '.join(missing)}. Give every one of {', '.join(names)}.")
-        table = np.column_stack([as_numbers(table[name]) for name in names])
-    values = np.array(as_numbers(table), float, ndmin=2)
-    if values.shape[1:] != (len(names),) or not len(values):
-        raise InputError(f"{what} needs a column for each of {', '.join(names)}, but has shape {values.shape}.")
-    return values

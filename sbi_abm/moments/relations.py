@@ -223,7 +223,11 @@ class VectorAutoregression:
     def lags(self) -> int:
         """Fewer for more series, so that short data can still fit them."""
         count = len(self.layout.series)
-        return 0 if self.is_static else MOST_LAGS if count <= 3 else 2 if count == 4 else 1
+        if self.is_static:
+            return 0
+        if count <= 3:
+            return MOST_LAGS
+        return 2 if count == 4 else 1
 
     @property
     def input_lags(self) -> int:

@@ -76,9 +76,9 @@ def distinct(values: np.ndarray, moments: Moments) -> np.ndarray:
     """
     is_own = np.array([name in moments.functions or not moments.kinds for name in moments])
     # A user's moment may count a rare event. A built-in one that is nearly always the same differs only by rounding.
-    low, high = np.where(
-        is_own, [values.min(axis=0), values.max(axis=0)], np.quantile(values[:SAMPLE], [0.02, 0.98], 0)
-    )
+    extremes = [values.min(axis=0), values.max(axis=0)]
+    bulk = np.quantile(values[:SAMPLE], [0.02, 0.98], axis=0)
+    low, high = np.where(is_own, extremes, bulk)
     varies = high - low > 1e-6 * abs(high)
     if not varies.any():
         raise InputError("Every moment is constant across simulations. Check that the model reads its parameters.")

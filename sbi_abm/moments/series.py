@@ -2,24 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError
+from sbi_abm.moments.definition import LEARNED
 from sbi_abm.moments.precision import CONSTANT
 
+SeriesLike: TypeAlias = pd.Series | pd.DataFrame | ArrayLike  # one series as a user holds it; a frame has one column
+TableLike: TypeAlias = SeriesLike | Mapping[str, SeriesLike]  # one column or several, by name or by position
 
-def as_numbers(values: Any) -> np.ndarray:
+
+def as_numbers(values: TableLike) -> np.ndarray:
+    """In double precision, but for simulated paths, which need no copy."""
+    if isinstance(values, np.ndarray) and values.dtype == np.float32 and values.ndim == 2:
+        return values
     try:
-        is_paths = isinstance(values, np.ndarray) and values.dtype == np.float32 and values.ndim == 2
-        return values if is_paths else np.asarray(values, float)
+        return np.asarray(values, float)
     except (TypeError, ValueError) as error:
         raise InputError(f"Expected numbers, but {error}. To read a file, use sa.read_returns.") from error
 
 
-def as_series(data: Any) -> pd.Series:
+def as_series(data: SeriesLike) -> pd.Series:
     if isinstance(data, pd.DataFrame) and data.shape[1] == 1:
         data = data.iloc[:, 0]
     values = as_numbers(data)
@@ -47,6 +54,20 @@ def as_frame(data: pd.DataFrame | Mapping, names: Sequence[str], optional: Seque
     if not all(column.index.equals(first.index) for column in columns.values()):
         raise InputError(f"The series {', '.join(columns)} differ in length or dates. Give them the same rows.")
     return pd.DataFrame({name: column.to_numpy() for name, column in columns.items()}, first.index)
+
+
+def as_table(what: str, table: TableLike, names: list[str]) -> np.ndarray:
+    """A new array (rows, names), from columns by name where they have names and otherwise by position."""
+    if isinstance(table, pd.DataFrame | pd.Series | dict):
+        if missing := [name for name in names if name not in table]:
+            if missing[0].startswith(f"{LEARNED}_"):
+                raise InputError(f"{what} were not learnt with this posterior's. Make them with its own `task`.")
+            raise InputError(f"{what} lacks {', '.join(missing)}. Give every one of {', '.join(names)}.")
+        table = np.column_stack([as_numbers(table[name]) for name in names])
+    values = np.array(as_numbers(table), float, ndmin=2)
+    if values.shape[1:] != (len(names),) or not len(values):
+        raise InputError(f"{what} needs a column for each of {', '.join(names)}, but has shape {values.shape}.")
+    return values
 
 
 def is_bare(frame: pd.DataFrame) -> bool:
@@ -77,8 +98,7 @@ def as_dates(index: pd.Index) -> pd.Index:
     if isinstance(index, pd.PeriodIndex):
         return index.to_timestamp()
     with suppress(ValueError, TypeError):  # other labels say nothing of the order
-        if index.inferred_type in ("date", "datetime") or (
-            index.inferred_type == "string" and index.str.contains("-").all()
-        ):
+        may_be_iso = index.inferred_type == "string" and index.str.contains("-").all()
+        if may_be_iso or index.inferred_type in ("date", "datetime"):
             return pd.to_datetime(index, format="ISO8601")
     return index

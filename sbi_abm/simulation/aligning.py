@@ -1,14 +1,13 @@
 """From the series that a user holds to a task's rows: columns by name, oldest first, with an input beside each."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sbi_abm.data.pace import period_of
 from sbi_abm.errors import InputError
-from sbi_abm.moments.series import as_frame, as_numbers, as_series, is_bare
+from sbi_abm.moments.series import TableLike, as_frame, as_numbers, as_series, is_bare
 from sbi_abm.simulation.inputs import as_inputs
 from sbi_abm.simulation.labels import REORDERED, check_consecutive, counts_periods, labelled
 from sbi_abm.simulation.task import Task
@@ -16,7 +15,7 @@ from sbi_abm.simulation.task import Task
 CALENDAR_PERIODS = {"daily": "D", "weekly": "W", "monthly": "M", "quarterly": "Q", "yearly": "Y"}
 
 
-def align(task: Task, given: Any) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+def align(task: Task, given: TableLike) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """The task's series as the columns of a frame, and its inputs on the same rows, if it takes any."""
     table = as_table_of_series(task, given)
     series = table[list(task.series)]
@@ -47,7 +46,7 @@ def needs_every_period(task: Task) -> bool:
     return bool(task.model.inputs) or "levels" in task.kinds.values()
 
 
-def as_table_of_series(task: Task, given: Any) -> pd.DataFrame:
+def as_table_of_series(task: Task, given: TableLike) -> pd.DataFrame:
     """The task's series, then any of its inputs that came with them, oldest first."""
     if isinstance(given, Mapping):
         given = {name: labelled(one) if isinstance(one, pd.Series) else one for name, one in given.items()}
@@ -58,12 +57,12 @@ def as_table_of_series(task: Task, given: Any) -> pd.DataFrame:
     return table
 
 
-def _columns(task: Task, given: Any) -> pd.DataFrame:
+def _columns(task: Task, given: TableLike) -> pd.DataFrame:
     names = task.series
     if len(names) == 1 and not isinstance(given, Mapping):
-        is_frame = isinstance(given, pd.DataFrame)
-        headings = list(given) if is_frame else [getattr(given, "name", None)]
-        if len(headings) == 1 and headings[0] in {*task.model.outputs, *task.model.inputs} - {names[0], "returns"}:
+        headings = list(given) if isinstance(given, pd.DataFrame) else [getattr(given, "name", None)]
+        other_series = {*task.model.outputs, *task.model.inputs} - {names[0], "returns"}
+        if len(headings) == 1 and headings[0] in other_series:
             raise InputError(f"The data hold only {headings[0]!r}, where {names[0]!r} is needed.")
         if len(headings) == 1 or (names[0] in ("returns", "levels") and names[0] not in headings):
             return as_series(given).to_frame(names[0])

@@ -7,7 +7,6 @@ says how many rows are worth making again. A fingerprint is a plain array: the b
 
 import time
 from dataclasses import fields
-from typing import Any
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from sbi_abm.kernels.digest import digest, mentions
 from sbi_abm.simulation import edits
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.workers import ClientLike
 
 POINTS = 3
 PROBE_PATHS = 2 * POINTS  # the first rows, in which each point is run twice to see that the model has noise
@@ -36,12 +36,14 @@ def draw_rows(task: Task, seed: int, purpose: str, numbers: np.ndarray) -> tuple
     return task.prior.from_unit(unit[:, 1:]), lengths
 
 
-def take_fingerprint(task: Task, paths: int = PROBE_PATHS, **workers: Any) -> np.ndarray:
+def take_fingerprint(
+    task: Task, paths: int = PROBE_PATHS, *, threads: int | None = None, client: ClientLike = None
+) -> np.ndarray:
     """Simulates so many paths over the prior. A few are enough where `with_rows` will add a bank's."""
     numbers = np.concatenate([np.arange(POINTS), np.arange(paths - POINTS)])
     theta, lengths = draw_rows(task, 0, "fingerprint", numbers)
     keys = seeding.keys(0, "fingerprint", paths)
-    runner = Runner(task, **workers)
+    runner = Runner(task, threads=threads, client=client)
     if (blemishes := runner.blemishes(task.series)) is not None:  # whose noise must not pass for the model's
         candidates = seeding.keys(0, "clean fingerprint", 2000)
         keys[:PROBE_PATHS] = np.resize(candidates[blemishes.spares(candidates)], PROBE_PATHS)
@@ -64,12 +66,14 @@ def code_of(task: Task, fingerprint: np.ndarray) -> int:
     return int(_rows(task, fingerprint)["code"][0])
 
 
-def check_fingerprint(task: Task, stored: np.ndarray | None, **workers: Any) -> None:
+def check_fingerprint(
+    task: Task, stored: np.ndarray | None, *, threads: int | None = None, client: ClientLike = None
+) -> None:
     """Refuses a model, or a user's moment, that no longer behaves as it did when `stored` was taken."""
     if stored is None or not task.can_simulate:
         return
     rows = _rows(task, stored)
-    runner = Runner(task, **workers)
+    runner = Runner(task, threads=threads, client=client)
     is_edited = code_of(task, stored) not in (_code(task), _code(task, with_state=False))
     if not is_edited:
         rows = rows[: np.clip(len(rows) // 20, FEWEST_CHECKED, CHECKED_AFTER_AN_EDIT)]

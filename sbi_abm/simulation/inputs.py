@@ -5,14 +5,13 @@ from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError
 from sbi_abm.models.model import Model
-from sbi_abm.moments.series import as_numbers, as_series
+from sbi_abm.moments.series import TableLike, as_numbers, as_series
 from sbi_abm.simulation.labels import REORDERED, counts_periods, labelled
 
-InputsLike: TypeAlias = pd.DataFrame | pd.Series | Mapping[str, ArrayLike] | ArrayLike
+InputsLike: TypeAlias = TableLike
 
 
 def as_inputs(given: InputsLike, model: Model) -> pd.DataFrame:
@@ -25,8 +24,9 @@ def as_inputs(given: InputsLike, model: Model) -> pd.DataFrame:
     table = _named(given, names)
     for name in names:
         if (count := list(table.columns).count(name)) != 1:
+            found = f"{count} columns" if count else "no column"
             raise InputError(
-                f"The inputs have {count or 'no'} column{'s' * (count > 1)} named {name!r}, where {model.name!r} needs "
+                f"The inputs have {found} named {name!r}, where {model.name!r} needs "
                 f"one. They hold: {', '.join(map(str, table.columns))}."
             )
     table = labelled(table, model.inputs)

@@ -1,6 +1,7 @@
 """From a task with `moments="learned"` to one whose summaries have been learnt. Only this loads torch for a bank."""
 
 from collections.abc import Iterable, Iterator
+from math import ceil
 
 import numpy as np
 
@@ -26,12 +27,13 @@ def held_out_of(rows: int) -> int:
 def learnt_on_the_prior(runner: Runner, rows: int, seed: int, purpose: str) -> Task:
     """The runner's task, with summaries from the first `rows` of a stream. A bank can make the same paths again."""
     task = runner.task
-    rows = min(rows, MOST_ROWS, MOST_VALUES // (task.lengths[1] * len(task.series)))
-    at_once = max(64, VALUES_AT_ONCE // (task.lengths[1] * len(task.series)))
+    values_a_row = task.lengths[1] * len(task.series)
+    rows = min(rows, MOST_ROWS, MOST_VALUES // values_a_row)
+    at_once = max(64, VALUES_AT_ONCE // values_a_row)
 
     def simulations() -> Iterator[Simulations]:
         with progress("learning summaries", rows, " paths") as bar:
-            for numbers in np.array_split(np.arange(rows), -(-rows // at_once)):
+            for numbers in np.array_split(np.arange(rows), ceil(rows / at_once)):
                 theta, lengths = draw_rows(task, seed, purpose, numbers)
                 keys = seeding.keys(seed, purpose, numbers)
                 yield theta, runner.paths(runner.complete(theta), keys, lengths.max(), measured=True), lengths
@@ -43,10 +45,9 @@ def learnt_on_the_prior(runner: Runner, rows: int, seed: int, purpose: str) -> T
 def learnt_from_paths(task: Task, theta: np.ndarray, paths: list[np.ndarray], seed: int = 0) -> Task:
     """The task with summaries from simulations that are at hand. Each path is an array (length, series)."""
     order = seeding.generator(0, "shuffle").permutation(len(theta))  # as a posterior's training will take them
-    pieces = np.array_split(order, -(-len(order) // PATHS_AT_ONCE))
-    return _learnt_from(
-        task, ((theta[rows], *as_block([paths[row] for row in rows])) for rows in pieces), len(theta), seed
-    )
+    pieces = np.array_split(order, ceil(len(order) / PATHS_AT_ONCE))
+    simulations = ((theta[rows], *as_block([paths[row] for row in rows])) for rows in pieces)
+    return _learnt_from(task, simulations, len(theta), seed)
 
 
 def as_block(paths: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:

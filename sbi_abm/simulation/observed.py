@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from sbi_abm.errors import InputError, unknown, whole_number
 from sbi_abm.files.sealed import Arrays, Record
 from sbi_abm.models.model import PERIODS
 from sbi_abm.moments.catalogue import define
-from sbi_abm.moments.series import as_numbers
+from sbi_abm.moments.series import TableLike, as_numbers
 from sbi_abm.simulation import periods
 from sbi_abm.simulation.aligning import align, as_table_of_series
 from sbi_abm.simulation.labels import counts_periods
@@ -33,7 +33,7 @@ class Observed:
         ('variance', 'kurtosis', 'acf_abs_1')
     """
 
-    moments: Any
+    moments: TableLike
     length: int | None = None
 
     def __post_init__(self) -> None:
@@ -60,7 +60,7 @@ class Data:
     name: str | None = None
 
     @property
-    def series(self) -> Any:
+    def series(self) -> pd.Series | pd.DataFrame | None:
         """One series as a Series, and several as the frame."""
         if self.frame is None or self.frame.shape[1] > 1:
             return self.frame
@@ -105,9 +105,12 @@ class Data:
         return cls(moments, length, frame, task.inputs, header["series"]["name"])
 
 
-def observe(task: Task, given: Any) -> tuple[Task, Data]:
+DataLike: TypeAlias = TableLike | Observed | Data  # whatever a model can be fitted to
+
+
+def observe(task: Task, given: DataLike) -> tuple[Task, Data]:
     """The task at the data's length and on their inputs, and the data with their moments in its order."""
-    name = given.name if isinstance(given, Data) else _name(given)
+    name = _name(given)
     given = _as_given(task, given)
     if isinstance(given, Observed):
         task = task.replace(length=length_of(task, given)) if task.series else task
@@ -138,7 +141,7 @@ def _period(task: Task, index: pd.Index) -> str | None:
     return task.period if stride == task.stride else own
 
 
-def length_of(task: Task, given: Any) -> int | None:
+def length_of(task: Task, given: DataLike) -> int | None:
     """Of the data's series; None if the task has none."""
     given = _as_given(task, given)
     if not task.series:
@@ -154,13 +157,13 @@ def length_of(task: Task, given: Any) -> int | None:
     return given.length
 
 
-def check_served(task: Task, given: Any, what: str) -> None:
+def check_served(task: Task, given: DataLike, what: str) -> None:
     """Refuses data that the stored simulations of this task, in a bank or behind a posterior, do not stand for."""
     given = _as_given(task, given)
     if task.series and not isinstance(given, Observed):
         check_period_served(task, as_table_of_series(task, given).index, what)
-    if task.series:
-        check_length_served(task, length_of(task, given), what)
+    if (length := length_of(task, given)) is not None:
+        check_length_served(task, length, what)
     if task.inputs is not None and not isinstance(given, Observed):
         inputs = align(task, given)[1]
         if inputs is None or not np.array_equal(inputs, task.inputs[: len(inputs)]):
@@ -170,7 +173,7 @@ def check_served(task: Task, given: Any, what: str) -> None:
             )
 
 
-def period_for(task: Task, given: Any) -> str | None:
+def period_for(task: Task, given: DataLike) -> str | None:
     """The period that the task takes on for these data."""
     given = _as_given(task, given)
     return task.period if isinstance(given, Observed) else _period(task, as_table_of_series(task, given).index)
@@ -184,19 +187,24 @@ def check_period_served(task: Task, index: pd.Index, what: str) -> None:
         )
 
 
-def check_length_served(task: Task, length: Any, what: str) -> None:
+def check_length_served(task: Task, length: int | np.ndarray, what: str) -> None:
     shortest, longest = task.lengths
-    if np.min(length) < shortest or np.max(length) > longest:
-        served = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
-        size, advice = (np.min(length), "a longer") if np.min(length) < shortest else (np.max(length), "a shorter")
-        raise InputError(
-            f"A series of {size:,} values is too {'short' if size < shortest else 'long'}: this {what} serves "
-            f"lengths of {served}. Use {advice} period, or simulate at this length "
-            "(on the command line, --budget does)."
-        )
+    if np.min(length) < shortest:
+        fault = f"{np.min(length):,} values is too short"
+        other = "a longer"
+    elif np.max(length) > longest:
+        fault = f"{np.max(length):,} values is too long"
+        other = "a shorter"
+    else:
+        return
+    served = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
+    raise InputError(
+        f"A series of {fault}: this {what} serves lengths of {served}. Use {other} period, or simulate at this length "
+        "(on the command line, --budget does)."
+    )
 
 
-def _as_given(task: Task, given: Any) -> Any:
+def _as_given(task: Task, given: DataLike) -> TableLike | Observed:
     """Another fit's `Data` as a user would give them. Where the model has no series, any data are moments."""
     if not isinstance(given, Data):
         return given if task.series or isinstance(given, Observed) else Observed(given)
@@ -207,13 +215,17 @@ def _as_given(task: Task, given: Any) -> Any:
     return given.frame.assign(**{name: column.to_numpy() for name, column in given.inputs.items()})
 
 
-def _name(given: Any) -> str | None:
-    is_one_column = isinstance(given, pd.DataFrame) and given.shape[1] == 1
-    name = given.columns[0] if is_one_column else getattr(given, "name", None) if isinstance(given, pd.Series) else None
+def _name(given: DataLike) -> str | None:
+    if isinstance(given, Data | pd.Series):
+        name = given.name
+    elif isinstance(given, pd.DataFrame) and given.shape[1] == 1:
+        name = given.columns[0]
+    else:
+        return None
     return " ".join(map(str, name)) if isinstance(name, tuple) else name  # as yfinance names its columns
 
 
-def _in_order(table: Any, task: Task) -> pd.Series:
+def _in_order(table: TableLike, task: Task) -> pd.Series:
     moments = task.moments
     if isinstance(table, pd.DataFrame) and len(table) == 1:
         table = table.iloc[0]

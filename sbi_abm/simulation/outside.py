@@ -1,23 +1,27 @@
 """The rows of a bank from simulations that were made elsewhere, perhaps in another language."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError
 from sbi_abm.files.sealed import Arrays
 from sbi_abm.kernels import seeding
-from sbi_abm.moments.pipeline import as_table
-from sbi_abm.moments.series import as_numbers
+from sbi_abm.moments.series import TableLike, as_numbers, as_table
 from sbi_abm.simulation.learning import as_block, learnt_from_paths
 from sbi_abm.simulation.task import Task
 
 PATHS_AT_ONCE = 64
 
+PathsLike: TypeAlias = Iterable[TableLike]  # or an array or a frame, with a path in each row
 
-def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> tuple[Task, Arrays]:
+
+def as_rows(
+    task: Task, theta: TableLike, paths: PathsLike | None, moments: TableLike | None, lengths: ArrayLike | None
+) -> tuple[Task, Arrays]:
     """The arguments are those of `Bank.from_arrays`. The rows stay in order, and the task gains any summaries."""
     if (paths is None) == (moments is None):
         raise InputError("Give either paths= or moments=, with a row for each row of theta.")
@@ -26,16 +30,17 @@ def as_rows(task: Task, theta: Any, paths: Any, moments: Any, lengths: Any) -> t
     if isinstance(theta, pd.DataFrame) and isinstance(moments, pd.DataFrame):
         moments = _in_order_of(theta.index, moments)
     theta = _as_columns("theta", theta, list(task.prior))
-    if paths is not None:
-        paths = _as_paths(paths, list(task.series))
-        lengths = [len(path) for path in paths]
-    lengths = _as_lengths(task, lengths)
-    if paths is not None and task.moments.awaits_learning and len(paths) == len(theta):
-        _check_drawn_from_prior(task, theta)
-        task = learnt_from_paths(task, theta, paths)
-    if paths is not None:
-        moments = _measure(task, paths)
-    moments = _in_single_precision(_as_columns("moments", moments, list(task.moments.names)), task.moments.names)
+    if paths is None:
+        lengths = _as_lengths(task, lengths)
+    else:
+        arrays = _as_paths(paths, list(task.series))
+        lengths = _as_lengths(task, [len(path) for path in arrays])
+        if task.moments.awaits_learning and len(arrays) == len(theta):
+            _check_drawn_from_prior(task, theta)
+            task = learnt_from_paths(task, theta, arrays)
+        moments = _measure(task, arrays)
+    moments = _as_columns("moments", moments, list(task.moments.names))
+    moments = _in_single_precision(moments, task.moments.names)
     if len(moments) != len(theta) or len(lengths) not in (1, len(theta)):
         raise InputError(f"theta has {len(theta):,} rows, but the simulations or their lengths do not.")
     _check_drawn_from_prior(task, theta)
@@ -65,23 +70,24 @@ def _in_order_of(labels: pd.Index, moments: pd.DataFrame) -> pd.DataFrame:
     return moments.loc[labels]
 
 
-def _as_columns(what: str, table: Any, names: list[str]) -> np.ndarray:
+def _as_columns(what: str, table: TableLike, names: list[str]) -> np.ndarray:
     """As `as_table`, but a lone column needs neither its name nor a second axis."""
     if len(names) == 1 and not isinstance(table, Mapping) and np.shape(table)[1:] in ((), (1,)):
         table = as_numbers(table).reshape(-1, 1)
     return as_table(what, table, names)
 
 
-def _as_paths(paths: Any, series: list[str]) -> list[np.ndarray]:
+def _as_paths(paths: PathsLike, series: list[str]) -> list[np.ndarray]:
     """Each as an array (length, series)."""
     if isinstance(paths, pd.DataFrame):
         paths = paths.to_numpy()
-    if isinstance(paths, Mapping) or not np.iterable(paths) or not len(paths := list(paths)) or np.isscalar(paths[0]):
+    rows = list(paths) if np.iterable(paths) and not isinstance(paths, Mapping) else []
+    if not rows or np.isscalar(rows[0]):
         raise InputError("paths must be an array or a list, with a path for each row of theta.")
-    return [_as_columns("Each path", path, series) for path in paths]
+    return [_as_columns("Each path", path, series) for path in rows]
 
 
-def _as_lengths(task: Task, lengths: Any) -> np.ndarray:
+def _as_lengths(task: Task, lengths: ArrayLike | None) -> np.ndarray:
     shortest, longest = task.lengths
     if lengths is None and shortest != longest:
         raise InputError("The task has a range of lengths, so give each row's with lengths=.")

@@ -16,13 +16,21 @@ def stride(model: Model, period: str | None) -> int:
     """The model's periods in one row of this period. A model that states none of its own takes one for each row."""
     if period in (None, ROW) or model.period is None:
         return 1
-    counted = re.fullmatch(r"([0-9.]+)(-trading)?-day", str(period))
-    if period not in PERIODS and not counted:
-        raise unknown("period", period, [*PERIODS, ROW])
-    days = PERIODS[str(period)] if not counted else float(counted[1]) * (1 if counted[2] else PERIODS["yearly"] / 365)
+    days = _trading_days(str(period))
     if days < 0.9 * PERIODS[model.period]:
         raise too_fast(model, str(period))
     return round(days / PERIODS[model.period])
+
+
+def _trading_days(period: str) -> float:
+    """In a period such as "weekly", "3-trading-day" or "14-day"."""
+    if period in PERIODS:
+        return PERIODS[period]
+    counted = re.fullmatch(r"(?P<days>[0-9.]+)(?P<trading>-trading)?-day", period)
+    if not counted:
+        raise unknown("period", period, [*PERIODS, ROW])
+    share_traded = 1 if counted["trading"] else PERIODS["yearly"] / 365
+    return float(counted["days"]) * share_traded
 
 
 def period_of_rows(index: pd.Index) -> str:
@@ -47,5 +55,7 @@ def summed(paths: np.ndarray, stride: int, is_returns: np.ndarray) -> np.ndarray
     """Paths (n, series, periods) by rows of `stride` periods: returns add up, and a level is the last one."""
     if stride == 1:
         return paths
-    rows = paths[:, :, : paths.shape[2] // stride * stride].reshape(*paths.shape[:2], -1, stride)
+    n, series, length = paths.shape
+    whole = length // stride * stride
+    rows = paths[:, :, :whole].reshape(n, series, -1, stride)
     return np.where(is_returns[:, None], rows @ np.ones(stride, paths.dtype), rows[..., -1])

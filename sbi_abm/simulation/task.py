@@ -13,12 +13,12 @@ from sbi_abm.kernels import seeding
 from sbi_abm.models.model import Model, Request
 from sbi_abm.models.outputs import as_names
 from sbi_abm.models.packing import HoldsCode
-from sbi_abm.models.priors import Prior, Share
+from sbi_abm.models.priors import Marginal, Prior, Share, as_marginal
 from sbi_abm.models.registry import find_model
-from sbi_abm.moments.pipeline import Moments, MomentsLike, as_table
-from sbi_abm.moments.series import as_numbers
+from sbi_abm.moments.pipeline import Moments, MomentsLike
+from sbi_abm.moments.series import TableLike, as_numbers, as_table
 from sbi_abm.simulation import absent, periods, task_record
-from sbi_abm.simulation.inputs import InputsLike, as_inputs
+from sbi_abm.simulation.inputs import as_inputs
 from sbi_abm.simulation.job import Job, Rows, sample_of
 from sbi_abm.simulation.workers import Workers
 
@@ -65,7 +65,7 @@ class Task(HoldsCode):
         fixed: Mapping[str, float] | None = None,
         *,
         series: Iterable[str] | None = None,
-        inputs: InputsLike | None = None,
+        inputs: TableLike | None = None,
         blemishes: bool | None = None,
         period: str | None = None,
     ) -> None:
@@ -122,8 +122,8 @@ class Task(HoldsCode):
             chosen = self.model.moments
         inputs = pd.DataFrame(columns=self.model.inputs) if self.inputs is None else self.inputs
         moments = Moments(chosen, self.kinds, inputs if self.model.inputs else None, self.lengths[0])
-        for name in () if self.series else moments.names:
-            if name not in self.model.gives:
+        for name in moments.names:
+            if not self.series and name not in self.model.gives:
                 raise unknown(f"moment of {self.model.name}:", name, self.model.gives)
         if self._asked_for_blemishes and "returns" not in self.kinds.values():
             raise InputError("Blemishes are those of returns, and this task has none. Leave out blemishes=.")
@@ -160,26 +160,22 @@ class Task(HoldsCode):
             raise InputError(f"{name!r} is an integer, so give it whole numbers.")
 
     def _free_prior(self, replaced: Prior) -> Prior:
-        free: dict[str, Any] = {name: own for name, own in self.model.prior.items() if name not in self.fixed}
+        free = {name: own for name, own in self.model.prior.items() if name not in self.fixed}
         if not free:
             raise InputError("The prior is empty: every parameter is fixed. Leave at least one free to be inferred.")
-        shares = {name: own for name, own in self.model.prior.items() if isinstance(own, Share)}
+        shares = [name for name, own in self.model.prior.items() if isinstance(own, Share)]
         taken = sum(self.fixed.get(name, 0) for name in shares)
         for name, own in free.items():
             if name in replaced:
-                new: Any = replaced[name]
-                if own.discrete and not new.discrete:
-                    raise InputError(f"{name!r} is an integer, so its prior must be an sa.Integer.")
-                default = own.default if new.default is None else new.default
-                free[name] = replace(new, default=default, meaning=new.meaning or own.meaning)
-            elif name in shares:
+                free[name] = _in_place_of(own, replaced[name], name)
+            elif isinstance(own, Share):
                 free[name] = replace(own, high=own.high - taken)
-        largest = {name: free[name].high for name in shares if name in free and not isinstance(free[name], Share)}
-        joint = max((free[name].high for name in shares if name in free and name not in largest), default=0)
-        if shares and taken + joint + sum(largest.values()) > next(iter(shares.values())).high + 1e-12:
-            raise InputError(
-                f"Under this prior the shares {', '.join(shares)} can sum to too much. Lower their bounds."
-            )
+        if shares:
+            largest_sum = taken + _largest_sum([free[name] for name in shares if name in free])
+            if largest_sum > self.model.prior[shares[0]].high + 1e-12:
+                raise InputError(
+                    f"Under this prior the shares {', '.join(shares)} can sum to too much. Lower their bounds."
+                )
         return Prior(free)
 
     @property
@@ -250,7 +246,7 @@ class Task(HoldsCode):
 
     def paths(
         self,
-        theta: Any = None,
+        theta: TableLike | None = None,
         n: int | None = None,
         seed: int = 0,
         *,
@@ -314,7 +310,7 @@ class Task(HoldsCode):
             )
         return self.inputs.to_numpy()[:length]
 
-    def _table(self, theta: Any) -> pd.DataFrame:
+    def _table(self, theta: TableLike | None) -> pd.DataFrame:
         if theta is None or isinstance(theta, Mapping | pd.Series | pd.DataFrame):
             given = {} if theta is None else dict(theta)
         else:
@@ -349,10 +345,23 @@ def as_task(task: Task | Model | str) -> Task:
     return task if isinstance(task, Task) else Task(task)
 
 
+def _in_place_of(own: Marginal, new: Marginal, name: str) -> Marginal:
+    """A user's prior for a parameter, with the model's default and meaning where it has none."""
+    if own.discrete and not new.discrete:
+        raise InputError(f"{name!r} is an integer, so its prior must be an sa.Integer.")
+    default = own.default if new.default is None else new.default
+    return as_marginal(new, default=default, meaning=new.meaning or own.meaning)
+
+
+def _largest_sum(priors: list[Marginal]) -> float:
+    """Those that are a `Share` have one bound together, and each of the others has its own."""
+    together = max((prior.high for prior in priors if isinstance(prior, Share)), default=0)
+    return together + sum(prior.high for prior in priors if not isinstance(prior, Share))
+
+
 def _length_range(length: object, least: int) -> tuple[int, int]:
-    bounds = [
-        whole_number("length", one, least) for one in (length if isinstance(length, tuple | list) else [length] * 2)
-    ]
+    given = length if isinstance(length, tuple | list) else [length, length]
+    bounds = [whole_number("length", bound, least) for bound in given]
     if len(bounds) != 2 or bounds[0] > bounds[1]:
         raise InputError(f"length must be a number or a pair (shortest, longest), but it is {length!r}.")
     if bounds[1] > LONGEST:

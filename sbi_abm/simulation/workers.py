@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import psutil
@@ -21,7 +21,15 @@ from sbi_abm.moments.pipeline import Moments
 from sbi_abm.progress import progress
 from sbi_abm.simulation.job import Job, Rows
 
+if TYPE_CHECKING:
+    from dask.distributed import Client
+    from joblib.externals.loky import ProcessPoolExecutor
+
+ClientLike: TypeAlias = "Client | str | None"  # a Dask client or its scheduler's address; None to simulate here
+
 PROCESSES_PAY_AFTER = 1.0  # seconds of plain Python, about what starting them costs
+PIECES_PER_WORKER = 16  # so that all end at about the same time
+LARGEST_PIECE = 2048  # rows
 IDLE_SECONDS = 300  # after which a worker process ends
 ISOLATE = "SBI_ABM_ISOLATE"  # where this variable is 1, a plain Python model never runs in the calling process
 Piece = tuple[np.ndarray, np.ndarray]  # row numbers, and their results
@@ -30,7 +38,7 @@ Piece = tuple[np.ndarray, np.ndarray]  # row numbers, and their results
 class Workers:
     """`client` is a Dask client or a scheduler's address. Without one there are `threads` threads or processes."""
 
-    def __init__(self, threads: int | None = None, client: Any = None) -> None:
+    def __init__(self, threads: int | None = None, client: ClientLike = None) -> None:
         self.threads = _cores() if threads is None else whole_number("threads", threads)
         self.client = _connect(client) if isinstance(client, str) else client
         self._seconds_here = 0.0
@@ -60,8 +68,9 @@ class Workers:
             while len(order) and not self._processes_pay(job, len(order) + later):
                 piece, order = np.split(order, [max(1, self._rows_here)])
                 yield piece, self._timed(job, rows.take(piece))
-        grain = LANES if isinstance(job.model, StepModel) else 1
-        size = grain * int(np.clip(len(order) // (grain * 16 * self.count), 1, 2048 // grain))
+        grain = LANES if isinstance(job.model, StepModel) else 1  # rows that run together
+        grains = len(order) // (grain * PIECES_PER_WORKER * self.count)
+        size = grain * int(np.clip(grains, 1, LARGEST_PIECE // grain))
         pieces = [order[start : start + size] for start in range(0, len(order), size)]
         if pieces and (self.client is not None or job.holds_the_gil):
             yield from self._elsewhere(job, rows, pieces)
@@ -148,7 +157,7 @@ def _in_processes(count: int, packed: bytes, pieces: list[Rows]) -> Iterator[np.
         raise
 
 
-def _on_dask(client: Any, packed: bytes, pieces: list[Rows]) -> Iterator[np.ndarray]:
+def _on_dask(client: "Client", packed: bytes, pieces: list[Rows]) -> Iterator[np.ndarray]:
     from dask.distributed import KilledWorker
 
     futures = client.map(partial(_evaluate_packed, packed), pieces, pure=False)
@@ -161,7 +170,7 @@ def _on_dask(client: Any, packed: bytes, pieces: list[Rows]) -> Iterator[np.ndar
 
 
 @cache
-def _process_pool(count: int) -> Any:
+def _process_pool(count: int) -> "ProcessPoolExecutor":
     from joblib.externals.loky import ProcessPoolExecutor
 
     # The processes fill the cores, so a library's own threads would only compete with them.
@@ -199,7 +208,7 @@ def _cores() -> int:
 
 
 @cache
-def _connect(address: str) -> Any:
+def _connect(address: str) -> "Client":
     try:
         from dask.distributed import Client
 

@@ -18,7 +18,7 @@ from sbi_abm.errors import InputError, whole_number
 from sbi_abm.kernels import seeding
 from sbi_abm.memory import require_memory
 from sbi_abm.methods.survey import Survey
-from sbi_abm.moments.pipeline import as_table
+from sbi_abm.moments.series import as_table
 from sbi_abm.networks.density import Density
 from sbi_abm.results.findings import Finding
 from sbi_abm.simulation.bank import Bank
