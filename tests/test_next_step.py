@@ -10,6 +10,7 @@ import sbi_abm as sa
 from sbi_abm.models.priors import Prior
 from sbi_abm.networks.next_step.learnt import NextStep
 from sbi_abm.networks.next_step.past import Past
+from sbi_abm.networks.next_step.soap import Soap
 
 LEVELS = (False, True, True)
 RNG = np.random.default_rng(0)
@@ -97,3 +98,14 @@ def test_steps_after_an_explosion_are_marked_and_harmless(series):
 def test_a_rare_event_among_the_inputs_is_no_explosion():
     event = (np.arange(600) == 300)[None].astype(float)
     assert Past.fit(PATH[None], LEVELS, event)(PATH[None], event)[..., -1].all()
+
+
+def test_no_step_of_the_optimiser_is_far_longer_than_its_rate():
+    weight = torch.zeros(8, 8, requires_grad=True)
+    optimiser = Soap([weight], rate=1.0)
+    rng = np.random.default_rng(0)
+    for _ in range(19):
+        before = weight.detach().clone()
+        weight.grad = torch.tensor(rng.standard_normal((8, 8)) * (rng.random((8, 8)) < 0.1)).float()
+        optimiser.step()
+        assert (weight - before).square().mean().sqrt() < 2

@@ -12,6 +12,8 @@ from torch import Tensor
 MOMENTUM = 0.95
 MEMORY = 0.99
 REFRESH = 20  # steps between eigendecompositions
+# Adam's steps cannot be longer. These could, a hundredfold, where a basis has turned since its squares were gathered.
+LONGEST_STEP = (1 - MOMENTUM) / ((1 - MEMORY) * (1 - MOMENTUM**2 / MEMORY)) ** 0.5
 
 
 class Soap(torch.optim.Optimizer):
@@ -43,4 +45,4 @@ class Soap(torch.optim.Optimizer):
             state["mean"].lerp_(gradient, 1 - MOMENTUM)
             state["square"].lerp_((left.mT @ gradient @ right).square_(), 1 - MEMORY)
             turned = (left.mT @ state["mean"] @ right).div_(state["square"].sqrt().add_(1e-8))
-            weight.view_as(gradient).sub_(left @ turned @ right.mT, alpha=rate)
+            weight.view_as(gradient).sub_(left @ turned.clamp_(-LONGEST_STEP, LONGEST_STEP) @ right.mT, alpha=rate)
