@@ -186,6 +186,13 @@ def test_paths_show_the_data_first_and_do_without_it():
     assert len(sa.plots.paths(replace(fit, observed=replace(fit.observed, frame=None)), n=2)) == 2
 
 
+def test_one_wild_epoch_does_not_flatten_the_convergence():
+    history = pd.DataFrame({"epoch": [1, 2, 3], "training": [9.5, 1200, 8], "held_out": [9, 8.5, 8.2]})
+    assert sa.plots.convergence(replace(made_fit(), tables={"history": history})).get_ylim() == pytest.approx(
+        (7.85, 11)
+    )
+
+
 def test_convergence_needs_a_history():
     assert list(sa.plots.convergence(made_fit()).lines[0].get_ydata()) == [9, 3, 2]
     with pytest.raises(sa.InputError, match="no history"):

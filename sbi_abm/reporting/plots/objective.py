@@ -42,6 +42,9 @@ def convergence(fit: Fit, axes: Target = None) -> Axes:
     canvas.scale(panel.xaxis, False, ticks=6)
     if trained:
         canvas.legend(panel, lines)
+        lowest, highest = history[["held_out", "training"]].min().min(), history["held_out"].max()
+        if history["training"].max() > (top := highest + 2 * (highest - lowest)) > lowest:  # as one wild batch does
+            panel.set_ylim(lowest - (top - lowest) / 20, top)
     else:
         canvas.scale(panel.yaxis, bool(history[others[0]].min() > 0), ticks=6)
     canvas.warn(panel, canvas.caveat(fit))
