@@ -13,9 +13,10 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import sbi_abm as sa
+from sbi_abm.analysis.outlook import Outlook
 from sbi_abm.diagnostics.verdict import Verdict
 from sbi_abm.files import sealed
-from sbi_abm.forecasting import ahead, forecaster, risk, shipped, tracking
+from sbi_abm.forecasting import ahead, forecaster, risk, shipped, tracking, training
 from sbi_abm.forecasting.training import learn_next_step
 from sbi_abm.networks.next_step.mixture import WILD_WIDTH, Mixture
 from sbi_abm.reporting import contents
@@ -104,7 +105,8 @@ def test_a_backtest_is_the_kalman_filters_and_begins_as_the_forecast(fit):
 
 def test_nothing_reads_a_later_row(fit):
     changed = RETURNS.mask(np.arange(700) == 500, -150.0)
-    usual, other = fit.backtest(RETURNS), fit.backtest(changed)
+    with pytest.warns(UserWarning, match="such as -150, go far beyond"):
+        usual, other = fit.backtest(RETURNS), fit.backtest(changed)
     assert usual[:100].equals(other[:100]) and usual[["var_1", "var_5"]][:101].equals(other[["var_1", "var_5"]][:101])
     assert np.isfinite(other).all().all() and -30 < other["log_density"].iloc[100] < -15
 
@@ -112,7 +114,8 @@ def test_nothing_reads_a_later_row(fit):
     frame.iloc[300] = 9.0
     edited = replace(fit, observed=replace(fit.observed, frame=frame), stored_networks=fit.forecaster.to_records())
     assert edited.hidden()[:300].equals(fit.hidden()[:300])
-    assert edited.hidden()["value"].iloc[300] > fit.hidden()["value"].iloc[300] + 5
+    exact, sd = chiarella.pooled(*chiarella.kalman(fit.draws.to_numpy(), frame["returns"])[2:4])
+    assert edited.hidden()["value"].iloc[300] == pytest.approx(exact[300], abs=0.4 * sd[300])  # a move of two sd
 
 
 def test_a_memory_that_is_carried_on_is_that_of_the_whole_path(macro):
@@ -149,7 +152,8 @@ def test_a_scenario_moves_several_series_as_the_equations_say(macro):
         assert np.allclose(paths.mean(axis=0), np.column_stack([gaps[1:], link * np.array(gaps[:-1])]), atol=0.2)
         assert np.allclose(paths[:, 0].std(axis=0), 1, atol=0.1)
     future = economy.RATE["rate"].to_numpy()
-    for form in (economy.RATE, future, future[200:]):
+    by_last_days = economy.RATE.shift(freq=pd.offsets.QuarterEnd())
+    for form in (economy.RATE, future, future[200:], by_last_days):
         assert np.array_equal(macro.forecast(4, 9, inputs=form), macro.forecast(4, 9, inputs=economy.RATE[200:204]))
     with pytest.warns(UserWarning, match="extrapolation"):
         macro.forecast(2, 9, inputs={"rate": 20})
@@ -157,6 +161,9 @@ def test_a_scenario_moves_several_series_as_the_equations_say(macro):
         (None, "future values of rate"),
         ([1, 2], "horizon of 10"),
         (economy.RATE[210:], "between"),
+        (future[:200], "0 rows after the data"),
+        (economy.RATE.drop(economy.QUARTERS[203]), "No row lies between"),
+        (economy.RATE[200:].resample("MS").ffill(), "these rows are monthly"),
     ):
         with pytest.raises(sa.InputError, match=message):
             macro.forecast(inputs=inputs)
@@ -174,18 +181,23 @@ def test_a_backtest_of_several_series_has_their_joint_density(macro):
     assert np.array_equal(table, macro.backtest(frame.to_numpy(), inputs=economy.RATE.to_numpy()))
     assert np.allclose(table[:1], macro.backtest(frame[200:201], inputs=economy.RATE), atol=1e-4)
     assert np.allclose(macro.hidden()["pressure"][1:], link * last[1:200], atol=0.1)
+    assert np.array_equal(table, macro.backtest(frame.join(economy.RATE).shift(freq=pd.offsets.QuarterEnd())))
+    with pytest.warns(UserWarning, match="values of rate"):
+        macro.backtest(frame, inputs=100 * economy.RATE)
     with pytest.raises(sa.InputError, match="need their inputs rate"):
         macro.backtest(frame[200:])
 
 
 def test_later_rows_are_read_with_care(fit):
     later = RETURNS[FITTED:]
-    for form in (RETURNS, later[::-1], later.to_numpy(), RETURNS.to_numpy()[300:], later.tz_localize("Asia/Tokyo")):
+    undated = [RETURNS.to_numpy()[start:] for start in (300, FITTED - 1, FITTED)]
+    for form in (RETURNS, later[::-1], later.tz_localize("Asia/Tokyo"), *undated):
         assert np.array_equal(fit.backtest(form), fit.backtest(later))
     wrong = {
         "None of these rows follows": RETURNS[:FITTED],
         "None of these rows": RETURNS.to_numpy()[:100],
         "same units": later / 100,
+        "look like prices": 5 * np.exp(later.cumsum() / 100),
         "NaN or infinite": later.mask(later > 2),
         "these rows are weekly": later[::5],
     }
@@ -216,6 +228,37 @@ def test_a_network_that_fails_its_check_gives_no_numbers(fit, monkeypatch):
         with pytest.raises(sa.InputError, match="failed its check"):
             use()
     assert len(trainings) == 1 and not (wild.check_forecasts()["finding"] == "ok").any()
+
+
+@sa.step_model(state=1, shocks=2, observes="levels", series=("wave", "size"), height=sa.Uniform(2, 6))
+def seasons(theta, state, shocks):
+    time = state[0] + 1
+    return (time,), (1000 + theta[0] * min(time, 150 - time) / 30 + shocks[0], abs(shocks[1]))
+
+
+def test_a_network_is_checked_and_trained_as_far_ahead_as_it_is_asked(monkeypatch, tmp_path):
+    monkeypatch.setattr(training, "STEPS", 60_000)
+    task = sa.Task(seasons, ["mean[wave]", "mean[size]"], 32)
+    fit = fit_with(task, task.paths({"height": 4})[0], {"height": 4})
+    near = fit.forecast(10, 2000)
+    fit.save(tmp_path / "fit")
+    with pytest.warns(UserWarning, match="checked to 32 periods ahead"):
+        unchecked = sa.Fit.load(tmp_path / "fit").forecast(90, 500)
+    far = fit.forecast(90, 2000)
+    exact = 1000 + 4 * (150 - 32 - 90) / 30  # the wave turns at 75, beyond twice the data's length
+    assert abs(far[:, -1, 0].mean() - exact) < 2 < 4 < abs(unchecked[:, -1, 0].mean() - exact)
+    assert far[..., 1].min() == 0 and np.array_equal(near, fit.forecast(10, 2000))
+    shown = Outlook(fit, near, [1])
+    assert shown.shown["mean"][0] == f"{near[:, 0, 0].mean():,.1f}" and "percent" not in shown.explanation
+
+
+def test_a_hidden_series_with_holes_is_named():
+    @sa.model(hidden=["wealth"], size=sa.Uniform(1, 2))
+    def holed(theta, length, rng):
+        return rng.normal(0, theta[0], length), np.append(np.nan, np.ones(length - 1))
+
+    with pytest.raises(sa.InputError, match="'wealth' is at times NaN"):
+        learn_next_step(sa.Task(holed, length=100), np.ones((1, 1)), steps=5000)
 
 
 def test_what_cannot_be_forecast_is_refused(fit, normal_posterior, no_training):
@@ -306,3 +349,7 @@ def test_a_shipped_network_forecasts_from_the_datas_end_without_training(market,
     assert wild.forecast(1, 2000).std() > 4 * calm.forecast(1, 2000).std()
     first = wild.backtest(sp500[:"2008-11-30"]).iloc[0]
     assert np.quantile(wild.forecast(1, 50_000), 0.05) == pytest.approx(first["var_5"], rel=0.05)
+
+    later = sp500["2007-01":"2007-03"]
+    halted = calm.backtest(later.mask(np.arange(len(later)) < 40, 0.0))["var_1"]
+    assert halted.iloc[40] == pytest.approx(halted.iloc[0], rel=0.3)  # stale prices are no sign of calm

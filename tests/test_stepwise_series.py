@@ -78,3 +78,7 @@ def test_a_task_of_bare_moments_is_refused():
 
     with pytest.raises(sa.InputError, match="needs series, but this task has only moments"):
         sa.fit_stepwise(sa.Task(direct), sa.Observed({"x": 0.3}))
+
+
+def test_a_network_that_knows_only_the_datas_inputs_serves_no_scenario(fit):
+    assert not fit.has_forecasts

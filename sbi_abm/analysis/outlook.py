@@ -12,6 +12,10 @@ from sbi_abm.results.findings import SEPARATOR
 from sbi_abm.results.fit import Fit
 
 KEPT_FROM_THE_FIT = ("model", "method", "estimate", "verdict", "findings", "returns", "seed")
+COLUMNS = (
+    "volatility: the standard deviation. var_1, var_5: value at risk, the 1% and 5% quantiles. es_1, es_5: expected "
+    "shortfall, the mean below each. high_95: the 95% quantile."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,11 +26,15 @@ class Outlook:
     paths: np.ndarray
     horizons: list[int]
 
-    EXPLANATION = (
-        "Returns are summed over the horizon, in percent, so a loss is negative. volatility: the standard deviation. "
-        "var_1, var_5: value at risk, the 1% and 5% quantiles. es_1, es_5: expected shortfall, the mean below each. "
-        "high_95: the 95% quantile."
-    )
+    @property
+    def explanation(self) -> str:
+        task = self.fit.task
+        units = "percent" if task.model.is_built_in else "the data's units"
+        kinds = {
+            "returns": f"Returns are summed over the horizon, in {units}, so a loss is negative. ",
+            "levels": "Levels are as they stand at the horizon. ",
+        }
+        return "".join(text for kind, text in kinds.items() if kind in task.kinds.values()) + COLUMNS
 
     @cached_property
     def risk(self) -> pd.DataFrame:
@@ -34,8 +42,14 @@ class Outlook:
 
     @property
     def shown(self) -> pd.DataFrame:
-        """For a reader, who needs no column for a single series' name."""
-        return self.risk if len(self.fit.task.series) > 1 else self.risk.drop(columns="series")
+        """As text, with the digits that tell a level's quantiles apart. One series needs no column for its name."""
+        table = tables.formatted(self.risk)
+        places = self.risk.columns.drop(["series", "horizon", "volatility"])
+        for row, volatility in self.risk["volatility"].items():
+            if 0 < 10 * volatility < abs(self.risk.loc[row, "mean"]):
+                decimals = max(0, 1 - int(np.floor(np.log10(volatility))))
+                table.loc[row, places] = [f"{value:,.{decimals}f}" for value in self.risk.loc[row, places]]
+        return table if len(self.fit.task.series) > 1 else table.drop(columns="series")
 
     @cached_property
     def hidden_now(self) -> pd.DataFrame:

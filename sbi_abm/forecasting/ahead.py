@@ -29,11 +29,13 @@ def continued(
     inputs: np.ndarray,
     horizon: int,
     rng: np.random.Generator,
+    bounds: np.ndarray | None = None,
 ) -> np.ndarray:
     """A path (series, horizon) that goes on from each of the memories, which are used up.
 
     The paths are shared out evenly among the rows of theta, in order, and each keeps its row throughout. A wild day is
-    no part of the model, so it is not remembered: the network has not learnt what follows one.
+    no part of the model, so it is not remembered: the network has not learnt what follows one. Nor has it learnt
+    what lies beyond the series' `bounds` (2, series), so no value does.
     """
     count = len(memories[0])
     paths = np.empty((count, len(memories), horizon))
@@ -43,7 +45,8 @@ def continued(
         recalls = [Recall(*(_by_draw(part, len(theta)) for part in vars(one).values())) for one in recalls]
         shown, usual = np.empty((2, len(theta), count // len(theta), len(memories)))
         for index in range(len(memories)):
-            shown[..., index], usual[..., index] = next_step.predict(theta, recalls, usual, index).sample(rng)
+            drawn = next_step.predict(theta, recalls, usual, index).sample(rng)
+            shown[..., index], usual[..., index] = drawn if bounds is None else drawn.clip(*bounds[:, index])
         paths[:, :, step] = shown.reshape(count, -1)
         newest = usual.reshape(count, -1, 1)
     return paths

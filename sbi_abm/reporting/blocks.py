@@ -2,6 +2,7 @@
 
 import base64
 import io
+import re
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from sbi_abm.errors import InputError
 from sbi_abm.reporting.provenance import Record
 from sbi_abm.results import tables
 
+NUMBER = re.compile(r"-?[\d,.]+(e[-+]\d+)?")
 DOTS_PER_INCH = 170
 
 
@@ -51,8 +53,12 @@ class Page:
 
 def table(title: str, text: str, frame: pd.DataFrame, *, index: bool = True, folded: bool = False) -> Section:
     headings = [str(name) for name in frame.columns]
-    numeric = [pd.api.types.is_numeric_dtype(kind) for kind in frame.dtypes]
-    rows = tables.formatted(frame).to_numpy().tolist()
+    cells = tables.formatted(frame)
+    numeric = [
+        pd.api.types.is_numeric_dtype(kind) or all(NUMBER.fullmatch(text) for text in texts)
+        for kind, texts in zip(frame.dtypes, cells.to_numpy().T, strict=True)
+    ]
+    rows = cells.to_numpy().tolist()
     if index:
         headings, numeric = [str(frame.index.name or ""), *headings], [False, *numeric]
         rows = [[tables.cell(name), *row] for name, row in zip(frame.index, rows, strict=True)]

@@ -21,7 +21,7 @@ from sbi_abm.reporting import plots, provenance
 from sbi_abm.reporting.blocks import Page, Section, figure, table
 from sbi_abm.reporting.plots.many import parameters_of
 from sbi_abm.results.fit import Fit
-from sbi_abm.results.tables import cell
+from sbi_abm.results.tables import cell, formatted
 from sbi_abm.simulation.observed import Data
 
 FINE_SURFACE = (11, 200_000)  # points along each side, and periods simulated at each
@@ -60,13 +60,14 @@ def _answer(fit: Fit, level: float) -> Iterator[Section]:
             fit.verdict.status,
             f"Low to high is a {level:.0%} interval. Narrowed is how much of the prior the data ruled out.",
         )
-        summary = fit.summary(level).dropna(axis=1, how="all")
+        summary = _filled(fit.summary(level))
         meanings_last = sorted(summary.columns, key=lambda name: name == "meaning")  # a phone shows the first few
         yield table("Parameters", text, summary[meanings_last])
     if len(fit.draws):
         yield figure("What is known, and in what combinations", CORNER, partial(plots.posterior, fit))
         if len(pairs := fit.trade_offs()):
-            yield table("Trade-offs", "Pairs that offset each other, and what is known of them.", pairs, index=False)
+            text = "Pairs that offset each other, and what is known of them."
+            yield table("Trade-offs", text, _filled(pairs), index=False)
 
 
 def _evidence(fit: Fit) -> Iterator[Section]:
@@ -75,7 +76,7 @@ def _evidence(fit: Fit) -> Iterator[Section]:
         text = "Facts that were not fitted are the harder test: a model can match its moments and still miss these."
         yield figure("Does the fitted model reproduce the facts?", text, partial(plots.facts, fit))
     text = "Low to high is the model's 95% band, and miss is in standard deviations." if banded else ""
-    yield table("The facts in numbers", text, facts.dropna(axis=1, how="all"), folded=banded)
+    yield table("The facts in numbers", text, _filled(facts), folded=banded)
     if len(fit.draws) and "levels" in fit.task.kinds.values():
         text = "The bands hold 50% and 90% of fresh paths from the fit, period by period."
         yield figure("The data within the model's bands", text, partial(plots.bands, fit))
@@ -86,9 +87,10 @@ def _evidence(fit: Fit) -> Iterator[Section]:
 
 def _ahead(fit: Fit) -> Iterator[Section]:
     """Only from a network that needs no training, and with no scenario to make up."""
-    if fit.has_forecasts:
-        yield from _hidden(fit)
-    if fit.has_forecasts and not fit.task.model.inputs:
+    if not fit.has_forecasts:
+        return
+    yield from _hidden(fit)
+    if not fit.task.model.inputs and fit.forecaster.at_hand(fit.task.series, HORIZON):
         yield from _forecast(Outlook(fit, fit.forecast(HORIZON, FORECAST_PATHS), horizons_up_to(HORIZON)), folded=True)
 
 
@@ -101,12 +103,12 @@ def _hidden(fit: Fit) -> Iterator[Section]:
 def _forecast(outlook: Outlook, folded: bool) -> Iterator[Section]:
     text = f"{len(outlook.paths):,} paths that continue the data, averaged over what is known of the parameters."
     yield figure("From the end of the data", text, partial(plots.fan, outlook.fit, paths=outlook.paths))
-    yield table("Risk by horizon", outlook.EXPLANATION, outlook.shown, index=False, folded=folded)
+    yield table("Risk by horizon", outlook.explanation, outlook.shown, index=False, folded=folded)
 
 
 def of_outlook(outlook: Outlook) -> Page:
     fit = outlook.fit
-    checked = fit.forecaster.table(fit.forecaster.hidden_at_hand())
+    checked = fit.forecaster.table(fit.forecaster.hidden_at_hand(), outlook.horizons[-1])
     text = (
         "On fresh simulations from the fit: how often the truth fell within, below and above a 90% interval. This "
         "checks the network against the model. Only a backtest checks the model against the market."
@@ -269,6 +271,11 @@ def of_table(frame: pd.DataFrame) -> Page:
         sections=[*figures, table("Every fit", "", frame, index=False, folded=len(frame) > 50)],
         records=records,
     )
+
+
+def _filled(frame: pd.DataFrame) -> pd.DataFrame:
+    """Without the columns that would be blank."""
+    return frame.loc[:, (formatted(frame) != "").any()]
 
 
 def _name(observed: Data) -> str:

@@ -81,10 +81,10 @@ def show_outlook(outlook: "Outlook") -> None:
     fit = outlook.fit
     say(f"Verdict: {fit.verdict}", f"bold {COLOURS[fit.verdict.status]}")
     show_table(outlook.shown, f"The forecast of {fit.task.model.name} after {outlook.start}")
-    say(outlook.EXPLANATION, "dim")
+    say(outlook.explanation, "dim")
     if len(hidden := outlook.hidden_now):
         intervals = {"90% interval": span(hidden["low"], hidden["high"])}
-        show_table(hidden[["estimate"]].assign(**intervals), f"The hidden series at {outlook.start}")
+        show_table(formatted(hidden)[["estimate"]].assign(**intervals), f"The hidden series at {outlook.start}")
     show_findings(fit)
 
 

@@ -21,6 +21,7 @@ from sbi_abm.moments.pipeline import MomentsLike
 from sbi_abm.results import blemishes, conclusion, identification, predictive, reweighting, tables
 from sbi_abm.results.effect import Changes, effect
 from sbi_abm.results.findings import SEPARATOR, Finding, stored_findings
+from sbi_abm.simulation.absent import is_absent
 from sbi_abm.simulation.inputs import InputsLike
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.runner import Runner
@@ -231,6 +232,8 @@ class Fit:
         """
         known = self.forecaster.hidden_names
         if not known:
+            if is_absent(self.task.model):
+                raise InputError(f"Only {self.task.model.name!r} knows its hidden series. Load the fit with model=.")
             raise InputError(
                 f"The model {self.task.model.name!r} has no hidden series. Return the ones that you want to see from "
                 "it, and name them with hidden=."
@@ -259,7 +262,7 @@ class Fit:
         Returns:
             The table of `check_forecasts`.
         """
-        return self.forecaster.train(steps, device, afresh=True).table.copy()
+        return self.forecaster.train_afresh(steps, device).table.copy()
 
     @cached_property
     def forecaster(self) -> "Forecaster":
@@ -281,8 +284,9 @@ class Fit:
 
     @property
     def _next_step(self) -> "NextStep | None":
-        """That of a posterior, or of a stepwise fit's likelihood."""
-        return getattr(getattr(self.learnt, "likelihood", self.learnt), "next_step", None)
+        """That of a posterior, or of a stepwise fit. The latter knows only the data's own inputs, and no scenario."""
+        holder = self.learnt if self.task.model.inputs else getattr(self.learnt, "likelihood", self.learnt)
+        return getattr(holder, "next_step", None)
 
     def _network_records(self) -> tuple[sealed.Record, ...]:
         return self.forecaster.to_records() if "forecaster" in vars(self) else self.stored_networks

@@ -49,9 +49,7 @@ class Hidden:
         full_size, short_size = (abs(targets - design @ slopes).mean(axis=0) for slopes in (full, short))
         floor = 1e-6 * abs(targets).mean(axis=0) + 1e-30  # for one that the regression gives exactly
         wanders = full_size + floor < short_size / 2
-        is_positive = (values >= 0).all(axis=(0, 1))
-        is_share = is_positive & (values <= 1).all(axis=(0, 1))
-        bounds = np.array([np.where(is_positive, 0, -np.inf), np.where(is_share, 1, np.inf)])
+        bounds = natural_bounds(values.min(axis=(0, 1)), values.max(axis=(0, 1)))
         return cls(np.where(wanders, full, short), np.where(wanders, full_size, short_size) + floor, bounds)
 
 
@@ -217,6 +215,11 @@ class Past:
         sizes = [scale.size for scale in self.series]
         moves = (values[..., : len(sizes)] - self.unmoved(recalls)) / sizes
         return np.dstack([np.ones(values.shape[:2]), *(one.regressors for one in recalls), moves])
+
+
+def natural_bounds(lowest: np.ndarray, highest: np.ndarray) -> np.ndarray:
+    """For series with these extremes, (2, series): zero below one that is never negative, and one above a share."""
+    return np.array([np.where(lowest >= 0, 0, -np.inf), np.where((lowest >= 0) & (highest <= 1), 1, np.inf)])
 
 
 def squashed(values: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ SQUARE_SPANS = (10, 40)  # of root mean squares, as in GARCH
 UNIT = SIZE_SPANS.index(12)  # returns are measured against their mean size over this span
 LEAST_SIZE = 0.01  # keeps an average above zero, in typical sizes
 LARGEST_SHOCK = 5.0
+HALT = 5  # returns of zero in a row, after which further ones are not remembered
 USUAL_START = 3.0  # typical moves, within which all paths count as starting from one level
 
 SUMMED = np.array(TREND_SPANS + SHOCK_SPANS, float)
@@ -142,13 +143,15 @@ def _scan(
                 place += 1
             if t < length:
                 value = paths[path, t]
+                memory.periods += 1
+                if not levels and value == 0 and memory.periods > HALT and not memory.moves[:HALT].any():
+                    continue  # a halt in trading is no sign of calm
                 _remember(memory, (value - memory.last) / size, (value - centre) / spread, unit)
                 memory.last = value if levels else 0.0
 
 
 @jit
 def _remember(memory: np.recarray, move: float, level: float, unit: float) -> None:
-    memory.periods += 1
     memory.total += move
     for lag in range(REGRESSION_LAGS - 1, 0, -1):
         memory.moves[lag] = memory.moves[lag - 1]
