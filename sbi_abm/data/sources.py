@@ -10,6 +10,7 @@ import zipfile
 from collections.abc import Sequence
 from difflib import get_close_matches
 from importlib.util import find_spec
+from numbers import Real
 from pathlib import Path
 from typing import IO, TypeAlias, TypeGuard
 
@@ -62,7 +63,7 @@ def describe(source: Source) -> str:
 
 def files_in(source: Source) -> list[Source]:
     """The items of a list of files, and none of a list of values."""
-    if not isinstance(source, list | tuple):
+    if not isinstance(source, list | tuple) or not source or isinstance(source[0], Real):
         return []
     return [item for item in source if _is_file(item)]
 

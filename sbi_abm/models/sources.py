@@ -60,8 +60,9 @@ def _run_file(path: Path) -> ModuleType:
     before = set(sys.modules)
     wrote_no_bytecode = sys.dont_write_bytecode
     name = f"_model_file_{path.stem}"  # its own name might be another module's
-    module = sys.modules[name] = ModuleType(name)
+    module = ModuleType(name)
     module.__file__ = str(path)
+    sys.modules[name] = module
     sys.path.insert(0, str(path.parent))
     sys.dont_write_bytecode = True
     importlib.invalidate_caches()

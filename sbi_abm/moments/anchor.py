@@ -10,8 +10,10 @@ from sbi_abm.kernels.jit import jit
 from sbi_abm.kernels.maths import exp, log_of_positive
 from sbi_abm.moments.auxiliary import DAYS, Auxiliary, blocks, ewma, regress
 
-f32, u64 = np.float32, np.uint64
-PRICE_BINS, DISTANCE_BINS = 48, 128
+f32 = np.float32
+u64 = np.uint64
+PRICE_BINS = 48
+DISTANCE_BINS = 128
 EDGES = (1, 3, 8, 15, 24, 35, 48, 62, 76, 90, 100)  # of the bands, in percent of days, nearest first
 BANDS = len(EDGES)
 NORMAL = np.log(np.pi / 2) / 2  # the log sd of a normal variable whose mean absolute value is one
@@ -47,7 +49,8 @@ def _fit_bands(histogram: np.ndarray, n: int, variances: np.ndarray, radii: np.n
         variances[band] = (outer_squares - inner_squares + 1) / (outer_days - inner_days + 1)  # never zero
         radii[band] = bin + fraction
         log_likelihood -= (outer_days - inner_days) / 2 * log_of_positive(f32(variances[band]))
-        inner_days, inner_squares = outer_days, outer_squares
+        inner_days = outer_days
+        inner_squares = outer_squares
     return log_likelihood
 
 
@@ -57,7 +60,8 @@ def _locate(price: np.ndarray, moves: np.ndarray, squares: np.ndarray, positions
     n = len(price)
     low = high = price_sum = price_squares = move_sum = move_squares = products = f32(0)
     for t in range(n):
-        low, high = min(low, price[t]), max(high, price[t])
+        low = min(low, price[t])
+        high = max(high, price[t])
     for t in range(n):
         price_sum += price[t]
         price_squares += price[t] ** 2
@@ -72,7 +76,9 @@ def _locate(price: np.ndarray, moves: np.ndarray, squares: np.ndarray, positions
     by_price = _histogram(positions, squares, PRICE_BINS)
 
     # Each edge of a bin is tried as the anchor. Folded about it, the histogram by price is one by distance.
-    by_distance, variances, radii = np.empty((PRICE_BINS, 2)), np.empty(BANDS), np.empty(BANDS)
+    by_distance = np.empty((PRICE_BINS, 2))
+    variances = np.empty(BANDS)
+    radii = np.empty(BANDS)
     log_likelihoods = np.empty(PRICE_BINS + 1)
     for edge in range(PRICE_BINS + 1):
         for step in range(max(edge, PRICE_BINS - edge)):
@@ -111,17 +117,22 @@ def _profile(variances: np.ndarray, radii: np.ndarray) -> np.ndarray:
 def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
     moves, sizes, squares, products = blocks(x, size, work)
     n = len(moves)
-    price, positions, log_vol, inverse_vol = work[8][:n], work[9][:n], work[10][:n], work[11][:n]
+    price = work[8][:n]
+    positions = work[9][:n]
+    log_vol = work[10][:n]
+    inverse_vol = work[11][:n]
     level = f32(0)
     for t in range(n):
-        price[t], level = level, level + moves[t] * f32(DAYS)
+        price[t] = level
+        level = level + moves[t] * f32(DAYS)
     anchor, out[0], farthest = _locate(price, moves, squares, positions)
 
     # The volatility in each band of distance from that anchor.
     bins_per_unit = f32(DISTANCE_BINS / farthest)
     for t in range(n):
         positions[t] = min(abs(price[t] - f32(anchor)) * bins_per_unit, f32(DISTANCE_BINS - 1))
-    variances, radii = np.empty(BANDS), np.empty(BANDS)
+    variances = np.empty(BANDS)
+    radii = np.empty(BANDS)
     _fit_bands(_histogram(positions, squares, DISTANCE_BINS), DAYS * n, variances, radii)
     for band in range(BANDS):
         out[1 + band] = np.log(variances[band]) / 2 - NORMAL
@@ -141,18 +152,26 @@ def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
     lag_4 = lag_12 = lag_40 = log_vol[0]
     echo_12 = echo_60 = f32(0)
     for t in range(n):
-        now, surprise = log_vol[t], work[SURPRISE, t]
-        work[LAG_4, t], lag_4 = lag_4 - now, now
-        work[LAG_12, t], lag_12 = lag_12 - now, ewma(lag_12, now, 12 // DAYS)
-        work[LAG_40, t], lag_40 = lag_40 - now, ewma(lag_40, now, 40 // DAYS)
-        work[ECHO_12, t], echo_12 = echo_12, ewma(echo_12, surprise, 12 // DAYS)
-        work[ECHO_60, t], echo_60 = echo_60, ewma(echo_60, surprise, 60 // DAYS)
+        now = log_vol[t]
+        surprise = work[SURPRISE, t]
+        work[LAG_4, t] = lag_4 - now
+        lag_4 = now
+        work[LAG_12, t] = lag_12 - now
+        lag_12 = ewma(lag_12, now, 12 // DAYS)
+        work[LAG_40, t] = lag_40 - now
+        lag_40 = ewma(lag_40, now, 40 // DAYS)
+        work[ECHO_12, t] = echo_12
+        echo_12 = ewma(echo_12, surprise, 12 // DAYS)
+        work[ECHO_60, t] = echo_60
+        echo_60 = ewma(echo_60, surprise, 60 // DAYS)
     for t in range(n):
         work[LAG_WILD, t] = work[LAG_12, t] * (log_vol[t] - f32(NORMAL))
     regress(work, n, 0.25, slopes[:7])
 
     # The drift: on the way to the anchor, and on the last return. Each slope may change with volatility.
-    response, regressor, interaction = work[0], work[1], work[2]
+    response = work[0]
+    regressor = work[1]
+    interaction = work[2]
     for t in range(n):
         response[t] = moves[t] * inverse_vol[t]
         regressor[t] = (f32(anchor) - price[t]) * inverse_vol[t]
@@ -160,7 +179,9 @@ def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
         interaction[t] = regressor[t] * (log_vol[t] - f32(NORMAL))
     regress(work, n, n / 50, slopes[7:9])
     for t in range(n):
-        response[t], regressor[t], interaction[t] = products[t] * inverse_vol[t] ** 2, 1, log_vol[t] - f32(NORMAL)
+        response[t] = products[t] * inverse_vol[t] ** 2
+        regressor[t] = 1
+        interaction[t] = log_vol[t] - f32(NORMAL)
     regress(work, n, n / 50, slopes[9:])
 
 

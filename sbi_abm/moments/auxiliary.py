@@ -72,11 +72,17 @@ def blocks(x: np.ndarray, size: float, work: np.ndarray) -> tuple[np.ndarray, ..
     n = (len(x) - 1) // DAYS
     unit = f32(1 / size)
     days = x[len(x) - 1 - n * DAYS :]
-    moves, sizes, squares, products = work[12][:n], work[13][:n], work[14][:n], work[15][:n]
+    moves = work[12][:n]
+    sizes = work[13][:n]
+    squares = work[14][:n]
+    products = work[15][:n]
     for i in range(n):
         t = u64(DAYS * i)  # the day before the block
-        r0, r1, r2 = days[t] * unit, days[t + u64(1)] * unit, days[t + u64(2)] * unit
-        r3, r4 = days[t + u64(3)] * unit, days[t + u64(4)] * unit
+        r0 = days[t] * unit
+        r1 = days[t + u64(1)] * unit
+        r2 = days[t + u64(2)] * unit
+        r3 = days[t + u64(3)] * unit
+        r4 = days[t + u64(4)] * unit
         moves[i] = (r1 + r2 + r3 + r4) / f32(DAYS)
         sizes[i] = (abs(r1) + abs(r2) + abs(r3) + abs(r4)) / f32(DAYS)
         squares[i] = (r1 * r1 + r2 * r2 + r3 * r3 + r4 * r4) / f32(DAYS)

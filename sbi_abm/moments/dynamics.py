@@ -24,16 +24,25 @@ def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
     for t in range(n):
         z[t] = (x[t] - mean) / sd
     for lag in range(LAGS):
-        out[lag], out[LAGS + lag] = x[lag], x[n - 1 - lag]
-    out[6], out[7] = x.min(), x.max()
+        out[lag] = x[lag]
+        out[LAGS + lag] = x[n - 1 - lag]
+    out[6] = x.min()
+    out[7] = x.max()
 
     # The next value, on its three lags and a constant, and then also on the CURVES.
     for t in range(rows):
-        last, change = z[t + 2], z[t + 2] - z[t + 1]
-        work[0, t] = z[t + 3]
-        work[1, t], work[2, t], work[3, t], work[4, t] = last, z[t + 1], z[t], 1
-        work[5, t], work[6, t], work[7, t] = last**2, last**3, change * z[t]
-        work[8, t], work[9, t] = change * z[t] * last, change**2
+        last = z[t + 2]
+        change = z[t + 2] - z[t + 1]
+        work[0, t] = z[t + 3]  # the response, and below it a row for each regressor
+        work[1, t] = last
+        work[2, t] = z[t + 1]
+        work[3, t] = z[t]
+        work[4, t] = 1
+        work[5, t] = last**2  # the first of the CURVES
+        work[6, t] = last**3
+        work[7, t] = change * z[t]
+        work[8, t] = change * z[t] * last
+        work[9, t] = change**2
     slopes = np.empty(LAGS + 1 + len(CURVES))
     out[8] = sd * regress(work, rows, 1e-3, slopes[: LAGS + 1])
     for lag in range(LAGS):
@@ -45,9 +54,13 @@ def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
     # Within each of the REGIMES: the next change, on a constant and the last value.
     for regime in range(len(REGIMES)):
         for t in range(rows):
-            second, last, following = z[t + 1], z[t + 2], z[t + 3]
+            second = z[t + 1]
+            last = z[t + 2]
+            following = z[t + 3]
             inside = 2 * (last > 0) + (last > second) == regime
-            work[0, t], work[1, t], work[2, t] = inside * (following - last), inside, inside * last
+            work[0, t] = inside * (following - last)
+            work[1, t] = inside
+            work[2, t] = inside * last
         regress(work, rows, 0.1, slopes[:2])
         out[18 + 2 * regime] = sd * slopes[0]
         out[19 + 2 * regime] = slopes[1]

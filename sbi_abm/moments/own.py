@@ -87,8 +87,7 @@ class OwnFunction:
         """Changes when the function does. It holds None where the function fails or is random."""
         if isinstance(self.function, Absent):
             return self.function.signature
-        values = [self._repeatable(probe)[place] for probe in _PROBES]
-        return [None if np.isnan(value) else float(f"{value:.5g}") if abs(value) > 1e-12 else 0.0 for value in values]
+        return [_as_stored(self._repeatable(probe)[place]) for probe in _PROBES]
 
     @cached_property
     def dimensions(self) -> np.ndarray:
@@ -145,6 +144,13 @@ class OwnFunction:
         results = [self._quietly(probe) or {} for _ in range(2)]
         first, again = np.array([[result.get(label, np.nan) for label in self.labels or [""]] for result in results])
         return np.where((first == again) & np.isfinite(first), first, np.nan)
+
+
+def _as_stored(value: float) -> float | None:
+    """To five digits, and with what is only rounding as zero."""
+    if np.isnan(value):
+        return None
+    return float(f"{value:.5g}") if abs(value) > 1e-12 else 0.0
 
 
 def _is_undefined(result: dict[str, float]) -> bool:

@@ -22,11 +22,16 @@ def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
     fastest = fast = slow = slowest = f32(1)
     trend = f32(0)
     for t in range(n):
-        work[FASTEST, t], fastest = fastest, ewma(fastest, sizes[t], SPANS[0])
-        work[FAST, t], fast = fast, ewma(fast, sizes[t], SPANS[1])
-        work[SLOW, t], slow = slow, ewma(slow, sizes[t], SPANS[2])
-        work[SLOWEST, t], slowest = slowest, ewma(slowest, sizes[t], SPANS[3])
-        work[TREND, t], trend = trend, ewma(trend, moves[t], SPANS[1])
+        work[FASTEST, t] = fastest
+        fastest = ewma(fastest, sizes[t], SPANS[0])
+        work[FAST, t] = fast
+        fast = ewma(fast, sizes[t], SPANS[1])
+        work[SLOW, t] = slow
+        slow = ewma(slow, sizes[t], SPANS[2])
+        work[SLOWEST, t] = slowest
+        slowest = ewma(slowest, sizes[t], SPANS[3])
+        work[TREND, t] = trend
+        trend = ewma(trend, moves[t], SPANS[1])
 
     # Weighted least squares: each block is divided by a rough volatility, or the wildest would decide the fit.
     weight = work[CONSTANT]
@@ -57,7 +62,8 @@ def _fit(x: np.ndarray, size: float, work: np.ndarray, out: np.ndarray) -> None:
         log_vol[t] -= log_sum / f32(n)
         log_squares += log_vol[t] ** 2
         log_cubes += log_vol[t] ** 3
-    out[6] = spread = np.sqrt(log_squares / n) + 1e-6
+    spread = np.sqrt(log_squares / n) + 1e-6
+    out[6] = spread
     out[7] = log_cubes / n / spread**3
     out[8] = np.sqrt(shock_squares / n)
     out[9] = np.log(shock_fourths / shock_squares * n / shock_squares / (1 + 2 / DAYS))
