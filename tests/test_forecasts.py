@@ -169,6 +169,12 @@ def test_a_scenario_moves_several_series_as_the_equations_say(macro):
             macro.forecast(inputs=inputs)
 
 
+def test_levels_that_run_far_beyond_the_models_give_no_forecast(macro):
+    rates = np.where(np.arange(8) < 4, 0, 1e4)
+    with pytest.warns(UserWarning, match="extrapolation"), pytest.raises(sa.InputError, match="exploded 5 periods"):
+        macro.forecast(8, 100, inputs=rates)
+
+
 def test_a_backtest_of_several_series_has_their_joint_density(macro):
     own, policy, link = economy.TRUTH.values()
     frame = economy.economy_frame()

@@ -183,7 +183,7 @@ def test_one_day_that_drives_the_answer_is_named(fragile_fit):
     series[39:41] = 2.5, -5
     other = fragile_fit.learnt.fit(series, budget=500)
     assert any("One day drives this answer: without position 40" in note for note in other.notes)
-    calm = np.where(SERIES == SERIES.max(), 0, SERIES)  # that day's exact pull is right on the threshold
+    calm = np.where(SERIES.max() == SERIES, 0, SERIES)  # that day's exact pull is right on the threshold
     assert not any("One day" in note for note in fragile_fit.learnt.fit(calm, budget=500).notes)
 
 

@@ -30,6 +30,7 @@ from sbi_abm.simulation.task import Task
 FORECAST_DRAWS = 1000
 HIDDEN_DRAWS = 64
 PATHS_AT_ONCE = 10_000
+RUNAWAY = 10.0  # times the range of a level in the check's simulations
 SETTLED = 1200  # periods, after which a built-in model is as it will stay, so a check need go no further
 
 
@@ -106,8 +107,11 @@ class Forecaster:
             paths = ahead.continued(next_step, theta, copies, all_inputs, horizon, rng, bounds)
             pieces.append(paths[rng.permutation(len(paths))[:count]].transpose(0, 2, 1))
         paths = np.concatenate(pieces)
-        if not np.isfinite(paths).all():
-            raise InputError(f"Some forecast paths exploded within {horizon:,} periods. Use a shorter horizon.")
+        is_level = [scale.levels for scale in next_step.past.series]
+        reach = np.where(is_level, RUNAWAY * np.ptp(checked.extent, axis=0), np.inf)
+        exploded = (~np.isfinite(paths) | (abs(paths - self._path[0, :, -1]) > reach)).any(axis=(0, 2))
+        if exploded.any():
+            raise InputError(f"Some paths exploded {exploded.argmax() + 1:,} periods ahead. Use a shorter horizon.")
         return paths[:, :, 0] if len(self.task.series) == 1 else paths
 
     def backtest(self, later: Any, inputs: InputsLike | None) -> pd.DataFrame:
