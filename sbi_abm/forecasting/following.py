@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,7 @@ from sbi_abm.errors import InputError
 from sbi_abm.simulation.aligning import CALENDAR_PERIODS, align, as_table_of_series, needs_every_period
 from sbi_abm.simulation.inputs import InputsLike, as_inputs
 from sbi_abm.simulation.labels import check_consecutive, counts_periods
+from sbi_abm.simulation.observed import DataLike
 from sbi_abm.simulation.task import Task
 
 ENOUGH_ROWS = 20  # to tell their units
@@ -23,7 +23,7 @@ LONG_GAP = 2.0  # times the longest in the data
 
 
 def later_rows(
-    task: Task, data: pd.DataFrame, later: Any, inputs: InputsLike | None
+    task: Task, data: pd.DataFrame, later: DataLike, inputs: InputsLike | None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The series after the data, and their inputs. Rows that belong to the data's own period are skipped."""
     table = as_table_of_series(task, later)

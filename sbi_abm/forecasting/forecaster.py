@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,6 +23,7 @@ from sbi_abm.models.priors import Prior
 from sbi_abm.networks.next_step.learnt import NextStep
 from sbi_abm.networks.next_step.past import natural_bounds
 from sbi_abm.simulation.inputs import InputsLike
+from sbi_abm.simulation.observed import DataLike
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
@@ -114,7 +114,7 @@ class Forecaster:
             raise InputError(f"Some paths exploded {exploded.argmax() + 1:,} periods ahead. Use a shorter horizon.")
         return paths[:, :, 0] if len(self.task.series) == 1 else paths
 
-    def backtest(self, later: Any, inputs: InputsLike | None) -> pd.DataFrame:
+    def backtest(self, later: DataLike, inputs: InputsLike | None) -> pd.DataFrame:
         rows, future = following.later_rows(self.task, self.frame, later, inputs)
         checked = self.network(self.task.series, len(rows))
         self._warn_if_far(rows, future, checked)

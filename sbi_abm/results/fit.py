@@ -23,7 +23,7 @@ from sbi_abm.results.effect import Changes, effect
 from sbi_abm.results.findings import SEPARATOR, Finding, stored_findings
 from sbi_abm.simulation.absent import is_absent
 from sbi_abm.simulation.inputs import InputsLike
-from sbi_abm.simulation.observed import Data
+from sbi_abm.simulation.observed import Data, DataLike
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
@@ -207,7 +207,7 @@ class Fit:
         """
         return self.forecaster.forecast(horizon, n, seed, inputs)
 
-    def backtest(self, later: Any, *, inputs: InputsLike | None = None) -> pd.DataFrame:
+    def backtest(self, later: DataLike, *, inputs: InputsLike | None = None) -> pd.DataFrame:
         """Forecasts each row that follows the data from the rows before it, with no new fit.
 
         Args:

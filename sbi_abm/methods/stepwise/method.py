@@ -37,7 +37,7 @@ from sbi_abm.results.fit import Fit
 from sbi_abm.results.tables import cell
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.fingerprint import check_fingerprint, take_fingerprint
-from sbi_abm.simulation.observed import Data
+from sbi_abm.simulation.observed import Data, DataLike
 from sbi_abm.simulation.task import Task, as_task
 
 BUDGET = 24_000
@@ -51,7 +51,7 @@ KIND = "stepwise network"
 
 
 def fit_stepwise(
-    task: Task | Model | str, returns: Any, *, epochs: int | None = None, **options: Unpack[Options]
+    task: Task | Model | str, returns: DataLike, *, epochs: int | None = None, **options: Unpack[Options]
 ) -> Fit:
     """A posterior from a likelihood that is learnt one period at a time, and so uses the whole series.
 
@@ -114,7 +114,7 @@ class Stepwise:
     def __repr__(self) -> str:
         return f"Stepwise({self.task.model.name!r}, trained at length {self.task.length})"
 
-    def fit(self, returns: Any, without: Iterable[str] = (), seed: int = 0, **options: Any) -> Fit:
+    def fit(self, returns: DataLike, without: Iterable[str] = (), seed: int = 0, **options: Any) -> Fit:
         """Fits other data, with no training. Paths go to its own check and, at a new length or inputs, its verdict."""
         budget = usual_budget(self.task, REUSE_BUDGET)
         method = Method("stepwise", self._survey, self.answer, budget, SMALLEST_BUDGET, check_data=_check_series)
