@@ -159,18 +159,14 @@ def test_unrounded_returns_show_their_unit_and_sort(save, formula, scale, calm):
         assert_allclose(read_returns(save(columns, order=1)), calm * R, atol=1e-10)
 
 
-@pytest.mark.parametrize("dates", [DAYS[1:], range(N - 1)])
-def test_returns_whose_digits_say_nothing_are_asked_about(dates):
-    simple = pd.Series(100 * np.diff(CLOSE) / CLOSE[:-1], dates, name="SPY")
-    with pytest.raises(InputError, match="of which sort"):
-        read_returns(simple)
-    assert_allclose(read_returns(simple, kind="simple-return-percent"), R)
-    small = pd.Series(R / 100, dates, name="log_return")
+def test_returns_whose_digits_say_nothing_are_read_as_they_are_usually_saved():
+    near_one = read_returns(pd.Series(1.1 * (CLOSE / CLOSE[0]) ** 0.5, DAYS, name="Close")).rename("EURUSD")
+    assert_allclose(read_returns(near_one), R / 2, atol=1e-10)
+    small = pd.Series(R / 100, DAYS[1:], name="log_return")
     for values in small.round(8), small.astype(np.float32):
-        with pytest.raises(InputError, match="percent or not"):
-            read_returns(values)
+        assert_allclose(read_returns(values), R, atol=1e-5)
     assert_allclose(read_returns(small.round(8).rename("log return (%)")), R / 100, atol=1e-8)
-    assert_allclose(read_returns(small.round(8).rename("log return (decimal)")), R, atol=1e-6)
+    assert_allclose(read_returns((3 * small).round(8).rename("log return (decimal)")), 3 * R, atol=1e-5)
 
 
 def test_returns_of_cash_are_not_prices(tmp_path):

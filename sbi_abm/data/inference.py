@@ -13,9 +13,9 @@ from sbi_abm.data.kinds import KINDS, RETURNS
 from sbi_abm.data.pace import is_dated, spacing
 from sbi_abm.errors import InputError
 
-# A year's volatility. A share or a new coin in decimals and a pegged currency in percent may both have less.
+# A year's volatility. Between the two lie both a pegged currency in percent and a new coin in decimals.
+DECIMAL_BELOW = 0.25
 PERCENT_ABOVE = 6
-DECIMAL_BELOW = 0.25  # above it, returns that only their digits show to be decimals may have been scaled up
 SAYS_DIFFERENCE = r"(?:price |net )?(?:change|chg|diff\w*)"
 SAYS_DECIMAL = r"\b(?:decimal|fraction)s?\b"
 SAYS_SIMPLE = "(?i)simple|pct.change|change %"
@@ -96,8 +96,8 @@ def _kind_of_returns(column: Column) -> str:
     if not column.field or not dated:
         if column.kind_by_digits:
             return log if column.kind_by_digits.startswith("log") else simple
-        named_as_ticker = not column.field and len(column.name) > 1 and column.name.isupper()
-        if in_percent and not dated and not named_as_ticker:  # as this package simulates returns
+        is_unrounded = (column.values != column.values.round(6)).any()
+        if in_percent and (is_unrounded or not dated):  # as this package reads returns, or simulates them
             return log
     raise column.question("holds returns, but nothing says of which sort", log, simple)
 
@@ -115,7 +115,7 @@ def _in_percent(column: Column) -> bool:
         return False
     if column.kind_by_digits in ("log-return-percent", "simple-return-percent"):
         return True
-    if column.kind_by_digits and volatility <= DECIMAL_BELOW:
+    if volatility <= DECIMAL_BELOW:
         return False
     raise column.question(f"has a standard deviation of {deviation:.2g}, and may be in percent or not", *RETURNS)
 
