@@ -126,14 +126,15 @@ def test_rows_are_emulated_only_where_a_line_with_steady_noise_gives_the_moments
         assert np.std(np.sinh(features) - np.sinh(rows(new_scores))) == pytest.approx(np.sqrt(2) * NOISE, rel=0.05)
 
 
-def test_an_ensemble_takes_a_network_only_where_it_helps():
+@pytest.mark.parametrize(("repeats", "members"), [(100, 2), (5, 3)])
+def test_an_ensemble_drops_a_network_only_where_enough_rows_show_its_harm(repeats, members):
     def candidate(*densities):
-        return selection.Candidate(None, None, [], torch.tensor(densities).log())
+        return selection.Candidate(selection.Recipe(None, 0), None, [], torch.tensor(densities * repeats).log())
 
     left = candidate(1.0, 0.2)
     right = candidate(0.1, 1.0)
     poor = candidate(0.1, 0.1)
-    assert selection._best_ensemble([poor, right, left]) == [left, right]
+    assert selection._best_ensemble([poor, right, left]) == [left, right, poor][:members]
 
 
 @pytest.mark.parametrize(("held_out", "networks"), [(1.1, 1), (1.6, 2)])

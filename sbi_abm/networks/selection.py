@@ -19,6 +19,7 @@ from sbi_abm.networks.optimise import Estimator, Examples, History, optimise, us
 
 RIVALS = ((0.5, 10), (1, 5), (1, 1))  # the width and the weight decay of each, as multiples of the first network's
 EMULATED_EPOCHS = 15
+CHANCE = 10.0  # nats over all the held-out rows together
 OVERFIT = 0.3  # nats by which the held-out loss exceeds the training loss
 
 
@@ -126,11 +127,15 @@ def _rivals(training: Training, first: Candidate) -> list[Candidate]:
 
 
 def _best_ensemble(candidates: list[Candidate]) -> list[Candidate]:
-    """Takes them from the best down, and keeps each that lowers the ensemble's loss (Caruana et al., 2004)."""
+    """Takes them from the best down, and keeps each that does the ensemble no clear harm (Caruana et al., 2004).
+
+    A network that had few rows blunders on rare ones, which a few held-out rows do not show and other members cover.
+    """
     best, *others = sorted(candidates, key=lambda candidate: _loss([candidate]))
+    slack = 0 if best.recipe.emulated else CHANCE / len(best.log_densities)
     kept = [best]
     for other in others:
-        if _loss([*kept, other]) < _loss(kept):
+        if _loss([*kept, other]) < _loss(kept) + slack:
             kept.append(other)
     return kept
 
