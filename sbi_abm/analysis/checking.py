@@ -17,7 +17,9 @@ from sbi_abm.methods.simulator import usual_budget
 from sbi_abm.models.priors import Prior
 from sbi_abm.results import tables
 from sbi_abm.simulation.bank import Bank, draw_bank
+from sbi_abm.simulation.observed import DataLike
 from sbi_abm.simulation.runner import Runner
+from sbi_abm.simulation.workers import ClientLike
 
 if TYPE_CHECKING:
     from sbi_abm.methods.npe.posterior import Posterior
@@ -75,7 +77,7 @@ class Check:
 
 
 def fresh_bank(
-    posterior: "Posterior", n: int, seed: int, length: int | None, threads: int | None, client: object
+    posterior: "Posterior", n: int, seed: int, length: int | None, threads: int | None, client: ClientLike
 ) -> Bank:
     """Simulations that no training has seen, without those that failed."""
     task = posterior.task if length is None or not posterior.task.series else posterior.task.replace(length=length)
@@ -96,7 +98,7 @@ def check(
     lengths: int | Sequence[int] | None = None,
     seed: int = 0,
     threads: int | None = None,
-    client: object = None,
+    client: ClientLike = None,
 ) -> Check:
     """Whether a posterior is calibrated over its whole prior.
 
@@ -162,12 +164,12 @@ def check(
 
 def check_near(
     posterior: "Posterior",
-    returns: object,
+    returns: DataLike,
     *,
     budget: int | None = None,
     seed: int = 0,
     threads: int | None = None,
-    client: object = None,
+    client: ClientLike = None,
 ) -> pd.DataFrame:
     """Three second opinions on the network's answer for one series.
 

@@ -16,6 +16,7 @@ from sbi_abm.kernels import seeding
 from sbi_abm.results import reweighting, tables
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.workers import ClientLike
 
 if TYPE_CHECKING:
     from sbi_abm.methods.npe.posterior import Posterior
@@ -67,7 +68,7 @@ def moment_values(
     keep: float = 0.95,
     seed: int = 0,
     threads: int | None = None,
-    client: object = None,
+    client: ClientLike = None,
 ) -> MomentValues:
     """What each moment tells of the parameters, on fresh simulations.
 

@@ -33,10 +33,11 @@ from sbi_abm.moments.scaling import Scaling
 from sbi_abm.progress import progress
 from sbi_abm.results import tables
 from sbi_abm.simulation.bank import Bank, draw_bank
-from sbi_abm.simulation.observed import Data, observe
+from sbi_abm.simulation.observed import Data, DataLike, observe
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.shipped import has_shipped_checkpoint, shipped_checkpoints
 from sbi_abm.simulation.task import Task, as_task
+from sbi_abm.simulation.workers import ClientLike
 
 CLASSIFIERS = 5  # each sees its own bootstrap sample, and their spread is the Monte Carlo error
 EPOCHS = 3  # the fewest, before half as many at a tenth of the learning rate
@@ -98,7 +99,7 @@ class Ranking:
 
 def rank(
     tasks: Tasks | None,
-    returns: object,
+    returns: DataLike,
     *,
     moments: MomentsLike | None = None,
     budget: int | None = None,
@@ -106,7 +107,7 @@ def rank(
     without: Iterable[str] = (),
     strict: bool = False,
     threads: int | None = None,
-    client: object = None,
+    client: ClientLike = None,
 ) -> Ranking:
     """Each model's probability, given the data and equal chances beforehand.
 

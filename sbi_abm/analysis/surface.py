@@ -11,6 +11,7 @@ from sbi_abm.methods.distance import evaluate, inverse
 from sbi_abm.moments.covariance import covariance
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.runner import Runner
+from sbi_abm.simulation.workers import ClientLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ def loss_surface(
     paths: int = 20,
     seed: int = 0,
     threads: int | None = None,
-    client: object = None,
+    client: ClientLike = None,
 ) -> LossSurface:
     """The efficient MSM distance over the prior's range of two parameters, with the rest at the estimate.
 

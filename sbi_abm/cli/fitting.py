@@ -89,7 +89,7 @@ def fit(
         )
     style = _style(json=json, csv=csv, latex=latex)
     settings = tuning.options(method)
-    stored = _open(checkpoint, bank, method, model, setup) if checkpoint or bank else None
+    stored = open_stored(checkpoint, bank, method, model, setup) if checkpoint or bank else None
     task = setup.task(model, series=reading.series) if stored is None else stored.task
     narrower = shared.marginals(shared.assignments(reweight), task.model.prior)
     left_out = shared.listed(without)
@@ -142,7 +142,7 @@ def _style(**flags: bool) -> str:
     return chosen[0] if chosen else "text"
 
 
-def _open(checkpoint: str | None, bank: Path | None, method: str, model: str | None, setup: Setup) -> Any:
+def open_stored(checkpoint: str | None, bank: Path | None, method: str, model: str | None, setup: Setup) -> Any:
     """The bank that the options name, or else the posterior or the stepwise network."""
     if setup.prior or setup.fixed:
         raise InputError(

@@ -6,7 +6,7 @@ from typer import Exit, Option
 
 import sbi_abm as sa
 from sbi_abm.cli import options as shared
-from sbi_abm.cli.fitting import _open
+from sbi_abm.cli.fitting import open_stored
 from sbi_abm.cli.options import Budget, Data, Force, Json, ModelName, Report, Running, Setup, Without
 from sbi_abm.cli.reading import Reading
 from sbi_abm.errors import InputError
@@ -51,7 +51,7 @@ def forecast(
     horizons = _horizons(horizon)
     if paths < 100:
         raise InputError(f"A 1% quantile needs at least 100 paths, but --paths is {paths}.")
-    stored = _open(checkpoint, None, method, model, setup) if checkpoint else None
+    stored = open_stored(checkpoint, None, method, model, setup) if checkpoint else None
     task = setup.task(model, series=reading.series) if stored is None else stored.task
     source = scenario or reading.inputs
     if task.model.inputs and not source:

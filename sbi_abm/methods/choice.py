@@ -10,7 +10,7 @@ from sbi_abm.methods.problem import Options
 from sbi_abm.models.model import Model
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.bank import Bank
-from sbi_abm.simulation.observed import period_for
+from sbi_abm.simulation.observed import DataLike, period_for
 from sbi_abm.simulation.shipped import has_shipped_checkpoint
 from sbi_abm.simulation.task import Task, as_task
 
@@ -27,7 +27,7 @@ METHODS = {
 USUAL_METHODS = ("npe", "abc", "smc", "msm", "surrogate")
 
 
-def fit(task: Task | Model | str, returns: Any, method: str = "npe", **options: Any) -> Fit:
+def fit(task: Task | Model | str, returns: DataLike, method: str = "npe", **options: Any) -> Fit:
     """Fits a model to data by the named method. With no budget, NPE uses a shipped checkpoint if one serves.
 
     Args:

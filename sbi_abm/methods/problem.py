@@ -17,6 +17,7 @@ from sbi_abm.results import predictive
 from sbi_abm.results.findings import Finding
 from sbi_abm.simulation.observed import Data
 from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.workers import ClientLike
 
 DRAWS = 4000
 
@@ -39,7 +40,7 @@ class Options(TypedDict, total=False):
     strict: bool
     seed: int
     threads: int | None
-    client: Any
+    client: ClientLike
     verdict: Verdict | None
 
 

@@ -1,8 +1,9 @@
 """The one function that runs every fit: observe, explore, judge, call the method, check the answer."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -20,7 +21,7 @@ from sbi_abm.results.blemishes import zero_shares
 from sbi_abm.results.conclusion import Concluder
 from sbi_abm.results.fit import Fit, medians
 from sbi_abm.simulation.learning import learnt_on_the_prior
-from sbi_abm.simulation.observed import Data, observe
+from sbi_abm.simulation.observed import Data, DataLike, observe
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
 
@@ -29,7 +30,7 @@ NEEDS_THE_SERIES = "Learned summaries need the series itself, but got only momen
 LEARNING_SHARE = 0.4  # of the budget, where summaries have yet to be learnt
 
 
-def run(method: Method, task: Task, given: Any, **options: Unpack[Options]) -> Fit:
+def run(method: Method, task: Task, given: DataLike, **options: Unpack[Options]) -> Fit:
     """Fits `task` to the series, or the table of moments, that the user has `given`."""
     started = time.perf_counter()
     for name in options.keys() - Options.__annotations__.keys():
@@ -83,7 +84,7 @@ def run(method: Method, task: Task, given: Any, **options: Unpack[Options]) -> F
     )
 
 
-def wanted_moments(task: Task, data: Data, without: Any) -> np.ndarray:
+def wanted_moments(task: Task, data: Data, without: Iterable[str]) -> np.ndarray:
     wanted = task.moments.mask(without) & np.isfinite(data.moments.to_numpy())
     if not wanted.any():
         raise InputError("Every observed moment was left out. Keep at least one.")

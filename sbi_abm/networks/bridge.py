@@ -43,15 +43,15 @@ class OverTheta(ConditionalDensityEstimator):
         self._sample = sample
         self._log_prob = log_prob
 
-    def log_prob(self, input: Tensor, condition: Tensor, **kwargs: Any) -> Tensor:
+    def log_prob(self, input: Tensor, condition: Tensor, **kwargs: object) -> Tensor:
         batch = torch.broadcast_shapes(input.shape[:-1], condition.shape[:-1])
         theta, moments = (values.detach().expand(*batch, -1).flatten(0, -2).numpy() for values in (input, condition))
         return torch.as_tensor(self._log_prob(theta, moments)).float().view(batch)
 
-    def loss(self, input: Tensor, condition: Tensor, **kwargs: Any) -> Tensor:
+    def loss(self, input: Tensor, condition: Tensor, **kwargs: object) -> Tensor:
         return -self.log_prob(input, condition)
 
-    def sample(self, sample_shape: torch.Size, condition: Tensor, **kwargs: Any) -> Tensor:
+    def sample(self, sample_shape: torch.Size, condition: Tensor, **kwargs: object) -> Tensor:
         n, seed = torch.Size(sample_shape).numel(), int(torch.randint(2**31, ()))
         draws = self._sample(condition.numpy(), n, seed)
         return torch.as_tensor(draws).float().transpose(0, 1).reshape(*sample_shape, len(draws), -1)

@@ -7,7 +7,6 @@ import contextlib
 import io
 import warnings
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from sbi import neural_nets
@@ -47,13 +46,13 @@ class InSbiTerms(ConditionalDensityEstimator):
 
     net: Estimator
 
-    def loss(self, input: Tensor, condition: Tensor, **_: Any) -> Tensor:
+    def loss(self, input: Tensor, condition: Tensor, **_: object) -> Tensor:
         return self.net.loss(input, condition)
 
-    def log_prob(self, input: Tensor, condition: Tensor, **_: Any) -> Tensor:
+    def log_prob(self, input: Tensor, condition: Tensor, **_: object) -> Tensor:
         return torch.stack([-self.loss(rows, condition) for rows in input])
 
-    def sample(self, sample_shape: torch.Size, condition: Tensor, **_: Any) -> Tensor:
+    def sample(self, sample_shape: torch.Size, condition: Tensor, **_: object) -> Tensor:
         return self.net.sample(sample_shape, condition)
 
 

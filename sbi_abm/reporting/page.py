@@ -1,10 +1,11 @@
 """One self-contained HTML page: the verdict, then tables and figures, then what is needed to repeat the run."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import TypeAlias
 
 import jinja2
 import pandas as pd
@@ -17,7 +18,9 @@ from sbi_abm.files.writing import PathLike, replacing, writable
 from sbi_abm.reporting import contents, provenance
 from sbi_abm.results.fit import Fit
 
-PAGES: dict[Any, Any] = {
+Subject: TypeAlias = Fit | Outlook | Sequence[Fit] | Mapping[str, Fit] | Ranking | Check | pd.DataFrame
+
+PAGES: dict[type | UnionType, Callable] = {
     Fit: contents.of_fit,
     Outlook: contents.of_outlook,
     list | tuple | Mapping: contents.of_comparison,
@@ -34,7 +37,7 @@ def is_report(path: Path) -> bool:
         return b"<dt>versions</dt><dd>sbi_abm " in file.read()
 
 
-def report(subject: Any, path: PathLike, *, command: str | None = None, level: float = 0.9) -> None:
+def report(subject: Subject, path: PathLike, *, command: str | None = None, level: float = 0.9) -> None:
     """Writes the page of a fit, a list or dict of fits, a ranking, a check or a table.
 
     Args:

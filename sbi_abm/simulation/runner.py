@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +13,7 @@ from sbi_abm.moments.precision import far_from_zero
 from sbi_abm.simulation.blemishes import Blemishes
 from sbi_abm.simulation.job import SAMPLE_ROWS, Job, Rows
 from sbi_abm.simulation.task import Task
-from sbi_abm.simulation.workers import Workers
+from sbi_abm.simulation.workers import ClientLike, Workers
 
 CORNER = 1e-4  # how near to a bound the sample of a prior goes, as a quantile
 
@@ -22,7 +21,9 @@ CORNER = 1e-4  # how near to a bound the sample of a prior goes, as a quantile
 class Runner:
     """Counts every path that it runs, and never passes `budget`. `client` is a Dask client or a scheduler's address."""
 
-    def __init__(self, task: Task, budget: int | None = None, threads: int | None = None, client: Any = None) -> None:
+    def __init__(
+        self, task: Task, budget: int | None = None, threads: int | None = None, client: ClientLike = None
+    ) -> None:
         self.task = task
         self.budget = None if budget is None else whole_number("budget", budget)
         self.spent = 0

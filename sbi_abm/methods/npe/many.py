@@ -1,8 +1,7 @@
 """Many assets and rolling windows from one network, as one table. A row depends on nothing that comes after it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import compress
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from sbi_abm.methods.npe.rolling import Rolling, WindowFit
 from sbi_abm.methods.npe.sampler import Sampler
 from sbi_abm.methods.npe.windows import window_ends
 from sbi_abm.models.priors import Prior
-from sbi_abm.moments.series import check_series
+from sbi_abm.moments.series import TableLike, check_series
 from sbi_abm.progress import progress
 from sbi_abm.results import conclusion
 from sbi_abm.results.findings import SEPARATOR
@@ -21,6 +20,7 @@ from sbi_abm.simulation.labels import labelled
 from sbi_abm.simulation.observed import check_length_served, check_period_served, check_served, observe
 from sbi_abm.simulation.runner import Runner
 from sbi_abm.simulation.task import Task
+from sbi_abm.simulation.workers import ClientLike
 
 LABELS = ("asset", "start", "end", "length", "verdict", "failed", "comparable")
 TEXTS = ("note", "explanation", "findings")
@@ -30,7 +30,7 @@ INCOMPARABLE = "Other moments are set aside than in the last estimate, which alo
 def fit_many(
     posterior: Sampler,
     checking_paths: int,
-    frame: Any,
+    frame: TableLike,
     window: int | None = None,
     step: int | str | None = None,
     *,
@@ -39,7 +39,7 @@ def fit_many(
     seed: int = 0,
     level: float = 0.9,
     threads: int | None = None,
-    client: Any = None,
+    client: ClientLike = None,
 ) -> pd.DataFrame:
     """A series that cannot be fitted gets a rejected row with the reason in `note`, and spoils no other."""
     task = posterior.task
@@ -114,7 +114,7 @@ def _row(fit: WindowFit, prior: Prior, comparable: bool) -> dict:
     return row | dict(zip(TEXTS, texts, strict=True))
 
 
-def _assets(frame: Any, task: Task) -> dict:
+def _assets(frame: TableLike, task: Task) -> dict:
     if len(task.series) + len(task.model.inputs) > 1:  # then a table holds one asset's series
         is_table = isinstance(frame, pd.DataFrame | np.ndarray) and frame.ndim == 2
         if is_table or (isinstance(frame, Mapping) and set(task.series) <= set(frame)):
@@ -127,14 +127,15 @@ def _assets(frame: Any, task: Task) -> dict:
         raise InputError("Two columns have the same name. Name each asset once.")
     if isinstance(frame, pd.DataFrame | Mapping):
         return dict(frame.items())
-    if isinstance(frame, str) or not hasattr(frame, "__len__"):
+    if isinstance(frame, str) or not isinstance(frame, Collection):
         raise InputError(
             f"Expected series of returns, but got a {type(frame).__name__}. Read a file with sa.read_assets."
         )
-    return dict(enumerate(frame)) if len(frame) and np.ndim(frame[0]) else {"data": frame}
+    holds_several = np.ndim(next(iter(frame), 0)) > 0
+    return dict(enumerate(frame)) if holds_several else {"data": frame}
 
 
-def _usable(series: Any, window: int | None, posterior: Sampler) -> pd.DataFrame:
+def _usable(series: TableLike, window: int | None, posterior: Sampler) -> pd.DataFrame:
     if isinstance(series, InputError):
         raise series
     task = posterior.task

@@ -19,6 +19,7 @@ from sbi_abm.methods.survey import Survey, explore
 from sbi_abm.models.model import Model
 from sbi_abm.networks.optimise import usual_epochs
 from sbi_abm.results.fit import Fit
+from sbi_abm.simulation.observed import DataLike
 from sbi_abm.simulation.task import Task, as_task
 
 BUDGET = 100_000
@@ -27,7 +28,7 @@ ROWS_A_SECOND = 80_000  # of training, roughly, on one core; it serves only to s
 TRAINING_OPTIONS = tuple(inspect.signature(train).parameters)[2:]
 
 
-def fit_npe(task: Task | Model | str, returns: Any, **options: Any) -> Fit:
+def fit_npe(task: Task | Model | str, returns: DataLike, **options: Any) -> Fit:
     """Neural posterior estimation (Papamakarios and Murray, 2016): simulates a bank, trains on it, and answers.
 
     Args:

@@ -17,10 +17,11 @@ from sbi_abm.methods.npe.sampler import Sampler
 from sbi_abm.methods.problem import DRAWS, Answer, Method, Problem
 from sbi_abm.methods.run import run
 from sbi_abm.methods.simulator import Simulator
+from sbi_abm.moments.series import TableLike
 from sbi_abm.networks.next_step.learnt import NextStep
 from sbi_abm.results import predictive
 from sbi_abm.results.fit import Fit
-from sbi_abm.simulation.observed import Data, check_served
+from sbi_abm.simulation.observed import Data, DataLike, check_served
 from sbi_abm.simulation.task import Task
 
 MANY_FITS_PATHS = 200  # that check each of many fits
@@ -49,7 +50,7 @@ class Posterior(Sampler):
         return f"Posterior({self.task.model.name!r}, length={self.task.length}, information gain {gain:.2f} nats)"
 
     def fit(
-        self, returns: Any, without: Iterable[str] = (), seed: int = 0, *, draws: int = DRAWS, **options: Any
+        self, returns: DataLike, without: Iterable[str] = (), seed: int = 0, *, draws: int = DRAWS, **options: Any
     ) -> Fit:
         """The verdict on the data and, unless that is "rejected", their posterior given the moments within reach.
 
@@ -81,7 +82,7 @@ class Posterior(Sampler):
         self.check_serves(data.moments.to_numpy())
 
     def fit_many(
-        self, frame: Any, window: int | None = None, step: int | str | None = None, **options: Any
+        self, frame: TableLike, window: int | None = None, step: int | str | None = None, **options: Any
     ) -> pd.DataFrame:
         """A row for each asset, or for each rolling window of each, with the verdict and findings of a single fit.
 

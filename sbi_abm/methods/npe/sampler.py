@@ -7,10 +7,10 @@ For the same reason it never complains of an absurd observation: a fit asks for 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from sbi_abm.diagnostics.reach import Reach
@@ -18,7 +18,7 @@ from sbi_abm.errors import InputError, whole_number
 from sbi_abm.kernels import seeding
 from sbi_abm.memory import require_memory
 from sbi_abm.methods.survey import Survey
-from sbi_abm.moments.series import as_table
+from sbi_abm.moments.series import TableLike, as_table
 from sbi_abm.networks.density import Density
 from sbi_abm.results.findings import Finding
 from sbi_abm.simulation.bank import Bank
@@ -56,7 +56,13 @@ class Sampler:
     only_for: np.ndarray | None = None
 
     def sample(
-        self, moments: Any, n: int = 1000, seed: int = 0, *, length: Any = None, without: Iterable[str] = ()
+        self,
+        moments: TableLike,
+        n: int = 1000,
+        seed: int = 0,
+        *,
+        length: ArrayLike | None = None,
+        without: Iterable[str] = (),
     ) -> np.ndarray:
         """Posterior draws, with no verdict.
 
@@ -79,7 +85,13 @@ class Sampler:
         return draws
 
     def log_prob(
-        self, theta: Any, moments: Any, *, length: Any = None, without: Iterable[str] = (), points: int = 32
+        self,
+        theta: TableLike,
+        moments: TableLike,
+        *,
+        length: ArrayLike | None = None,
+        without: Iterable[str] = (),
+        points: int = 32,
     ) -> np.ndarray:
         """The log posterior density of theta itself, row by row. One row of either serves every row of the other.
 
@@ -145,7 +157,9 @@ class Sampler:
                 "for any other. Fit the other series afresh, or train on the whole prior with sa.train."
             )
 
-    def _query(self, moments: Any, length: Any, without: Iterable[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _query(
+        self, moments: TableLike, length: ArrayLike | None, without: Iterable[str]
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         used = self.task.moments.mask(without) & self.task.fitted
         names = np.array(self.task.moments.names, object)
         if isinstance(moments, pd.DataFrame | pd.Series | dict):
@@ -157,7 +171,7 @@ class Sampler:
         self.check_serves(values)
         return values, self._lengths(length, len(values)), np.tile(used, (len(values), 1))
 
-    def _lengths(self, length: Any, rows: int) -> np.ndarray:
+    def _lengths(self, length: ArrayLike | None, rows: int) -> np.ndarray:
         if length is None and isinstance(self.task.length, tuple):
             raise InputError(
                 f"This posterior serves the lengths {self.task.length}. Give the series' own with length=."

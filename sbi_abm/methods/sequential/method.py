@@ -5,7 +5,7 @@ Rows are draws from the prior within that highest-density region, so every round
 
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from sbi_abm.models.model import Model
 from sbi_abm.results.fit import Fit
 from sbi_abm.simulation.bank import Bank
 from sbi_abm.simulation.learning import learnt_from_paths
-from sbi_abm.simulation.observed import Data
+from sbi_abm.simulation.observed import Data, DataLike
 from sbi_abm.simulation.task import Task, as_task
 
 BUDGET = 24_000
@@ -37,7 +37,12 @@ MOVES = 8  # of each particle at each temperature, where a likelihood is sampled
 
 
 def fit_sequential(
-    task: Task | Model | str, returns: Any, *, rounds: int = 4, members: int | None = None, **options: Unpack[Options]
+    task: Task | Model | str,
+    returns: DataLike,
+    *,
+    rounds: int = 4,
+    members: int | None = None,
+    **options: Unpack[Options],
 ) -> Fit:
     """Spends a small budget near one set of data, in rounds of NPE.
 

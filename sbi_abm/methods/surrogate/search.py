@@ -2,6 +2,7 @@
 
 Each round spreads its runs evenly over the region that the emulator cannot yet rule out, as in history matching
 (Wilkinson 2014). The runs then give two posteriors. One is the emulator's, from parameters to moments. The other comes
+from sbi_abm.simulation.observed import DataLike
 from a regression the other way, from moments to parameters, plus its residuals (Blum and Francois 2010). The first
 follows curved valleys, and the second copes better with many moments and uneven noise. The answer pools them, which
 lowers the error, and widens the intervals just where the two disagree.
@@ -25,7 +26,7 @@ from sbi_abm.networks.gaussian_process import GaussianProcess
 from sbi_abm.progress import progress
 from sbi_abm.results.findings import Finding
 from sbi_abm.results.fit import Fit
-from sbi_abm.simulation.observed import Data
+from sbi_abm.simulation.observed import Data, DataLike
 from sbi_abm.simulation.task import Task, as_task
 
 BUDGET = 500
@@ -38,7 +39,7 @@ DRAWS = 600  # from each of the two posteriors
 MISSED = 1e-4  # a lowest distance this far into its tail is a misfit
 
 
-def fit_surrogate(task: Task | Model | str, returns: object, **options: Unpack[Options]) -> Fit:
+def fit_surrogate(task: Task | Model | str, returns: DataLike, **options: Unpack[Options]) -> Fit:
     """A posterior from Gaussian processes, for a simulator that allows only hundreds of runs.
 
     It follows Wilkinson (2014) in where it simulates, and pools the synthetic likelihood of Meeds and Welling (2014)

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure, FigureBase
+from numpy.typing import ArrayLike
 
 from sbi_abm.errors import InputError, unknown
 from sbi_abm.results.fit import Fit
@@ -48,7 +49,7 @@ def panels(axes: Target, shape: tuple[int, int], size: tuple[float, float], **gr
     return given.reshape(shape)
 
 
-def expect(value: Any, kind: type, source: str) -> None:
+def expect(value: object, kind: type, source: str) -> None:
     if not isinstance(value, kind):
         raise InputError(f"Expected a {kind.__name__}, as {source} returns, but got {type(value).__name__}.")
 
@@ -133,7 +134,7 @@ def dates(axis: Axis, ticks: int = 11) -> None:
     axis.set_major_formatter(ConciseDateFormatter(locator))
 
 
-def looks_logarithmic(values: Any) -> bool:
+def looks_logarithmic(values: ArrayLike) -> bool:
     """For values that come without their prior: positive, over a wide range, and more symmetric in logs."""
     values = np.asarray(values, float)
     if not np.isfinite(values).any():

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.transforms import Bbox
+from numpy.typing import ArrayLike
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from sbi_abm.analysis.comparison import Fits
@@ -50,9 +51,9 @@ class Span:
     def grid(self) -> np.ndarray:
         return (np.geomspace if self.log else np.linspace)(self.low, self.high, BINS + 1)
 
-    def place(self, values: Any) -> np.ndarray:
+    def place(self, values: ArrayLike) -> np.ndarray:
         """Positions along `grid`."""
-        return np.interp(values, self.grid, np.arange(BINS + 1))
+        return np.interp(np.asarray(values, float), self.grid, np.arange(BINS + 1))
 
 
 def posterior(
@@ -180,7 +181,7 @@ def _prior_density(prior: Prior, name: str, span: Span) -> np.ndarray:
     return density * shares * (1 - own.to_unit(within)) ** (shares - 1) if isinstance(own, Share) else density
 
 
-def _marginal(panel: Axes, fit: Fit, spans: dict[str, Span], colour: str, dashes: Any, filled: bool) -> None:
+def _marginal(panel: Axes, fit: Fit, spans: dict[str, Span], colour: str, dashes: str, filled: bool) -> None:
     ((name, span),) = spans.items()
     density = _density(span.place(fit.draws[name])[None])
     panel.fill_between(span.grid, _prior_density(fit.task.prior, name, span), color=PALE, linewidth=0)
@@ -190,7 +191,7 @@ def _marginal(panel: Axes, fit: Fit, spans: dict[str, Span], colour: str, dashes
 
 
 def _joint(
-    panel: Axes, fit: Fit, spans: dict[str, Span], colour: str, dashes: Any, filled: bool, regions: list
+    panel: Axes, fit: Fit, spans: dict[str, Span], colour: str, dashes: str, filled: bool, regions: list
 ) -> None:
     places = np.array([span.place(fit.draws[name]) for name, span in spans.items()])
     density, grids = _density(places), [span.grid for span in spans.values()]

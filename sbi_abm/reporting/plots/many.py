@@ -19,7 +19,7 @@ MOST_ASSETS = 4  # on one time axis
 MOST_MARKS = 40  # beyond this, lines at the breaks would hide the estimates; the strip still has them all
 
 
-def parameters_of(table: Any) -> list[str]:
+def parameters_of(table: pd.DataFrame) -> list[str]:
     """The parameters in a table from `fit_many`; none for anything else."""
     if not isinstance(table, pd.DataFrame) or not {"asset", "end", "verdict", "comparable"} <= set(table):
         return []
@@ -106,7 +106,7 @@ def _verdicts(strip: Axes, rows: pd.DataFrame, lane: int) -> None:
             strip.broken_barh(spans, (lane - 0.3, 0.7), color=colour, linewidth=0.3)
 
 
-def _trace(panel: Axes, rows: pd.DataFrame, name: str, colour: str, dashes: Any) -> None:
+def _trace(panel: Axes, rows: pd.DataFrame, name: str, colour: str, dashes: str) -> None:
     breaks = np.flatnonzero(~rows["comparable"])
     ends = np.insert(rows["end"].to_numpy(), breaks, rows["end"].to_numpy()[breaks])
     middle, low, high = np.insert(rows[[name, f"{name}_low", f"{name}_high"]].to_numpy(float), breaks, np.nan, axis=0).T
