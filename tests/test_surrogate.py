@@ -95,9 +95,12 @@ def test_the_emulated_bank_fails_where_the_model_does(diverging):
     assert bank.failed[phi < 0.85].mean() < 0.05
 
 
-def test_the_emulated_bank_gives_the_posterior_again(diverging, series):
-    fit = sa.fit_abc(diverging.learnt.bank(30_000), series)
-    assert_close_to_exact(fit, series)
+def test_the_emulated_bank_gives_the_posterior_again_with_the_emulators_doubt(diverging, series):
+    draws = sa.fit_abc(diverging.learnt.bank(30_000), series).draws
+    mean, deviation = exact(series)
+    assert (abs(draws.median() - mean) < deviation).all()
+    widths = draws.quantile(0.95) - draws.quantile(0.05)
+    assert (widths / (3.29 * deviation)).between(0.7, 2.5).all()
 
 
 def test_a_miss_is_found_even_on_a_small_budget(diverging, series):
@@ -124,4 +127,4 @@ def test_the_likelihood_widens_by_as_much_as_the_noise_was_underrated(diverging,
     means, variances = emulator.process.predict(points)
     outputs = np.random.default_rng(0).normal(means, np.sqrt(excess * variances))
     moments = emulator.scaling.inverse(outputs @ np.linalg.inv(emulator.rotation))
-    assert emulator.widening(points, moments) == pytest.approx(excess, rel=0.25)
+    assert emulator.widened_for(points, moments).widening == pytest.approx(excess, rel=0.25)

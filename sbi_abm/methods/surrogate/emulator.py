@@ -5,7 +5,7 @@ roughly, and that noise changes with the parameters, so the likelihood is Studen
 until it is no surer of the parameters behind new runs than it should be: temperature scaling (Guo and others 2017).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import eigh
@@ -26,7 +26,8 @@ MOST_ROWS = 800  # a process costs the cube of its rows, so only the latest are 
 FURTHEST = 3.0  # rows this much further from the data than the nearest are exploded paths; they say only "not here"
 NEAR_SHARE = 0.4  # of the rows, which count as near the data
 FREEDOM = 10  # of Student's t
-WIDEST = 30.0  # the largest factor on the variances
+FIRST_WIDENING = 2.0  # until there are unseen runs to measure it on
+WIDEST = 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class Emulator:
         rotation: Features times this are outputs, which are uncorrelated in their signal and in their noise.
         process: From points to outputs.
         survival: For the chance that a path neither fails nor explodes, where some did.
+        widening: The factor on the process's variances.
     """
 
     task: Task
@@ -52,6 +54,7 @@ class Emulator:
     rotation: np.ndarray
     process: GaussianProcess
     survival: GaussianProcess | None
+    widening: float
 
     @classmethod
     def fit(cls, problem: Problem, points: np.ndarray, moments: np.ndarray, earlier: "Emulator | None") -> "Emulator":
@@ -79,7 +82,8 @@ class Emulator:
         rotation = rotation @ eigh(spread, noise + 1e-9 * spread)[1]
         process = GaussianProcess.fit(points, features @ rotation, relative_noise, rough)
         task = problem.task.replace(moments=problem.task.moments.only(problem.names))
-        return cls(task, scaling, points, features, relative_noise, rotation, process, survival)
+        widening = earlier.widening if earlier else FIRST_WIDENING
+        return cls(task, scaling, points, features, relative_noise, rotation, process, survival, widening)
 
     def distances(self, points: np.ndarray, moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The squared Mahalanobis distances of moments (..., moments) from each point's, and the log determinants."""
@@ -87,24 +91,27 @@ class Emulator:
         residuals = self.scaling(moments) @ self.rotation - means
         return (residuals**2 / variances).sum(axis=-1), np.log(variances).sum(axis=-1)
 
-    def log_likelihood(self, points: np.ndarray, moments: np.ndarray, widening: float) -> np.ndarray:
-        """Of moments near the data's at each point, up to a constant, with variances `widening` times as large."""
+    def log_likelihood(self, points: np.ndarray, moments: np.ndarray) -> np.ndarray:
+        """Of moments near the data's at each point, up to a constant."""
         distances, log_determinants = self.distances(points, moments)
-        deviance = (FREEDOM + len(self.rotation)) * np.log1p(distances / (widening * FREEDOM)) + log_determinants
+        distances /= self.widening
+        deviance = (FREEDOM + len(self.rotation)) * np.log1p(distances / FREEDOM) + log_determinants
         return np.log(self.chance_of_running(points)) - deviance / 2
 
-    def widening(self, points: np.ndarray, moments: np.ndarray) -> float:
-        """The factor on the variances, at least one, that best matches each of these unseen runs to its own point."""
+    def widened_for(self, points: np.ndarray, moments: np.ndarray) -> "Emulator":
+        """With the widening, at least one, that best matches each of these unseen runs to its own point."""
         ran = abs(self.scaling(moments)).max(axis=1) < FURTHEST
         if not ran.any():
-            return 1.0
+            return replace(self, widening=1.0)
 
         def loss(log_widening: float) -> float:
-            every_pair = self.log_likelihood(points[ran], moments[ran, None], np.exp(log_widening))
+            widened = replace(self, widening=np.exp(log_widening))
+            every_pair = widened.log_likelihood(points[ran], moments[ran, None])
             prior = log_widening**2 / 2  # where the runs say little, this keeps the factor at one
             return prior - np.trace(log_softmax(every_pair, axis=1))
 
-        return float(np.exp(minimize_scalar(loss, bounds=(0, np.log(WIDEST)), options={"xatol": 0.05}).x))
+        best = minimize_scalar(loss, bounds=(0, np.log(WIDEST)), options={"xatol": 0.05})
+        return replace(self, widening=float(np.exp(best.x)))
 
     def chance_of_running(self, points: np.ndarray) -> np.ndarray:
         if self.survival is None:
@@ -129,7 +136,7 @@ class Emulator:
 
     def _emulate(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         means, variances = self.process.predict(snapped(self.task.prior, points))
-        features = rng.normal(means, np.sqrt(variances)) @ np.linalg.inv(self.rotation)
+        features = rng.normal(means, np.sqrt(self.widening * variances)) @ np.linalg.inv(self.rotation)
         moments = self.scaling.inverse(np.clip(features, -FURTHEST, FURTHEST))
         moments[rng.random(len(points)) > self.chance_of_running(points)] = np.nan
         return moments

@@ -32,7 +32,6 @@ from sbi_abm.simulation.task import Task, as_task
 BUDGET = 500
 ROUNDS = 3
 LARGEST_BATCH = 200
-FIRST_WIDENING = 2.0  # until there are unseen runs to measure it on
 EDGE = 0.1  # the share of the posterior beyond the region in which runs are spread evenly
 PARTICLES = 300
 DRAWS = 600  # from each of the two posteriors
@@ -71,14 +70,13 @@ def _solve(problem: Problem, simulator: Simulator) -> Answer:
     points = prior.to_unit(problem.survey.bank.theta.to_numpy())
     moments = problem.survey.bank.moments.to_numpy(float)[:, problem.used]
     emulator = Emulator.fit(problem, points, moments, None)
-    widening = FIRST_WIDENING
     history = []
     with progress("emulating", ROUNDS, " rounds") as bar:
         for done in range(ROUNDS):
             size = min(simulator.left // (ROUNDS - done), LARGEST_BATCH)
-            batch = snapped(prior, _plausible(emulator, observed, widening, rng)[:size])
+            batch = snapped(prior, _plausible(emulator, observed, rng)[:size])
             found = simulator.moments(prior.from_unit(batch))[:, problem.used]
-            widening = emulator.widening(batch, found)
+            emulator = emulator.widened_for(batch, found)
             points = np.concatenate([points, batch])
             moments = np.concatenate([moments, found])
             emulator = Emulator.fit(problem, points, moments, emulator)
@@ -91,7 +89,7 @@ def _solve(problem: Problem, simulator: Simulator) -> Answer:
 
     def respond(data: Data) -> np.ndarray:
         values = data.moments.to_numpy()[problem.used]
-        draws = _sample(emulator, values, widening, DRAWS, 4, rng)
+        draws = _sample(emulator, values, DRAWS, 4, rng)
         if not findings:  # where no run is like the data, the regression could only extrapolate
             draws = np.concatenate([draws, _adjusted(regression, emulator.points, emulator.scaling(values))])
         return prior.from_unit(rng.permutation(draws))
@@ -100,7 +98,7 @@ def _solve(problem: Problem, simulator: Simulator) -> Answer:
         respond(problem.data),
         respond=respond,
         findings=findings,
-        details={"emulated_distance": distances.min(), "widening": widening},
+        details={"emulated_distance": distances.min(), "widening": emulator.widening},
         tables={"history": pd.DataFrame(history, columns=["simulations", "distance"])},
         # After a miss the draws are diffuse, and their paths would hide which facts are out of reach.
         predicted=simulator.facts(best) if findings else None,
@@ -111,7 +109,6 @@ def _solve(problem: Problem, simulator: Simulator) -> Answer:
 def _sample(
     emulator: Emulator,
     moments: np.ndarray,
-    widening: float,
     particles: int,
     moves: int,
     rng: np.random.Generator,
@@ -120,16 +117,16 @@ def _sample(
     """Draws in the unit cube from the emulator's posterior, with its log likelihood cut off at the `ceiling`."""
 
     def log_likelihood(scores: np.ndarray) -> np.ndarray:
-        return np.minimum(emulator.log_likelihood(ndtr(scores), moments, widening), ceiling)
+        return np.minimum(emulator.log_likelihood(ndtr(scores), moments), ceiling)
 
     return ndtr(temper(log_likelihood, len(emulator.task.prior), particles, moves, rng))
 
 
-def _plausible(emulator: Emulator, moments: np.ndarray, widening: float, rng: np.random.Generator) -> np.ndarray:
+def _plausible(emulator: Emulator, moments: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Points that follow the prior across the posterior's bulk. A peak in them would narrow the regression."""
-    draws = _sample(emulator, moments, widening, PARTICLES, 2, rng)
-    ceiling = float(np.quantile(emulator.log_likelihood(draws, moments, widening), EDGE))
-    return _sample(emulator, moments, widening, PARTICLES, 3, rng, ceiling)
+    draws = _sample(emulator, moments, PARTICLES, 2, rng)
+    ceiling = float(np.quantile(emulator.log_likelihood(draws, moments), EDGE))
+    return _sample(emulator, moments, PARTICLES, 3, rng, ceiling)
 
 
 def _adjusted(regression: GaussianProcess, points: np.ndarray, features: np.ndarray) -> np.ndarray:
