@@ -81,7 +81,11 @@ def test_compiled_code_is_cached_on_disk_and_follows_edits(files, tmp_path):
 
 
 def test_a_first_run_and_a_cached_run_give_the_same_bank(tmp_path):
-    code = "import sbi_abm as sa; print(sa.simulate(sa.Task('market', length=(250, 400)), 50).moments.to_csv())"
+    code = (
+        "import sbi_abm as sa\n"
+        "print(sa.simulate(sa.Task('market', length=(250, 400)), 50).moments.to_csv())\n"
+        "print(sa.simulate(sa.Task('brock_hommes', ['variance'], 400), 500).moments.to_csv())"
+    )
     settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
     first, second = (subprocess.check_output([sys.executable, "-c", code], env=settings) for _ in range(2))
     assert first == second

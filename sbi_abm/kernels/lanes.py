@@ -213,8 +213,23 @@ def _transpose(
     return types.none(tile, types.intp, outputs, rows, types.intp, types.intp), generate
 
 
+@intrinsic
+def _stay_apart(typing_context: Any) -> tuple:
+    """Keeps the calling function from being inlined, after which its loop would load every constant on every turn.
+
+    Only for arithmetic that may not be reordered, or its two copies could round differently: see `jit.ALWAYS`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: list) -> None:
+        builder.function.attributes.discard("alwaysinline")
+        builder.function.attributes.add("noinline")
+
+    return types.none(), generate
+
+
 @jit
 def draw_shocks(words: np.ndarray, shocks: np.ndarray) -> None:
+    _stay_apart()
     for start in range(0, len(shocks), 2 * LANES):
         for lane in range(LANES):
             state, radius_bits = next_word(_load(words, lane, 4))
