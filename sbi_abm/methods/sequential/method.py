@@ -33,6 +33,8 @@ SMALLEST_BUDGET = 300
 FEWEST_IN_A_ROUND = 200
 FEWEST_TO_RELEARN = 1000
 REGION_DRAWS = 10_000
+UNUSUAL_DATA = 6.0  # nats of doubt where the data are unlike the simulations, so that the network has had to guess
+BLUNT_SUMMARIES = 2.0  # and where the last round will learn sharper ones
 MOVES = 8  # of each particle at each temperature, where a likelihood is sampled; more for many parameters
 
 
@@ -85,6 +87,7 @@ def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int | N
     paths: list[np.ndarray] = []
     region = Region()
     is_typical = bool((problem.used == problem.wanted).all())  # or the verdict has set some moments aside
+    doubt = (0 if is_typical else UNUSUAL_DATA) + (BLUNT_SUMMARIES if relearns else 0)
     log = []
     affordable = 1 + -(-simulator.left // FEWEST_IN_A_ROUND)
     for to_come in reversed(range(min(rounds, affordable))):
@@ -98,7 +101,7 @@ def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int | N
         log.append({"simulations": simulator.spent, "rows": len(bank), "prior_kept": min(region.share, 1.0)})
         if to_come:
             draws = prior.to_normal(_draws(problem, posterior, problem.data, REGION_DRAWS), rng)
-            region = region.around(partial(_log_ratio, problem, posterior), draws, rng, is_typical)
+            region = region.around(partial(_log_ratio, problem, posterior), draws, rng, doubt)
             new = region.sample(simulator.left // to_come, rng)
             if relearns:
                 new_paths, new_moments = simulator.paths(prior.from_normal(new))

@@ -18,7 +18,6 @@ LogRatio = Callable[[np.ndarray], np.ndarray]  # of a posterior to the prior, at
 TAIL = 5e-4  # the share of a posterior's own draws that lie below its threshold
 MARGIN = 2.0  # nats by which that threshold is then lowered, for a network that is still rough
 LEAST_KEPT = 0.04  # of the last region: a network that would cut deeper has seen too few rows near the data
-DOUBT = 6.0  # further nats
 POOL = 30_000  # weighted points that stand for a region
 COMPONENTS = 8
 FROM_THE_PRIOR = 0.05  # of the pool, which bounds the weights
@@ -47,12 +46,10 @@ class Region:
                 inside[inside] = log_ratio(scores[inside]) >= threshold
         return inside
 
-    def around(
-        self, log_ratio: LogRatio, draws: np.ndarray, rng: np.random.Generator, is_typical: bool = True
-    ) -> "Region":
+    def around(self, log_ratio: LogRatio, draws: np.ndarray, rng: np.random.Generator, doubt: float = 0) -> "Region":
         """The part of this region where a posterior, of which these are draws, has nearly all its mass.
 
-        For data that are not typical of the simulations the network has had to guess, so the cut is gentler.
+        The cut lies `doubt` nats lower, for a posterior that a later one may contradict.
         """
         earlier = self.sample(POOL // 3, rng) if self.cuts else rng.standard_normal((POOL // 3, draws.shape[1]))
         ratios = log_ratio(earlier)
@@ -60,7 +57,7 @@ class Region:
             np.quantile(log_ratio(draws), TAIL, method="lower") - MARGIN,
             np.quantile(ratios, 1 - LEAST_KEPT, method="lower"),
         )
-        threshold -= 0 if is_typical else DOUBT
+        threshold -= doubt
         region = Region(((log_ratio, float(threshold)), *self.cuts))
         guide = np.concatenate([draws[:500], earlier[ratios >= threshold][:2500]])
         rough = region._pooled(guide, widening=2.0, rng=rng)
