@@ -60,13 +60,11 @@ class Training:
                 history = from_sbi.optimise(network, examples, epochs, self.device)
             else:
                 epochs = epochs or usual_epochs(len(examples.targets))
-                batch = 512 if self.device.type == "cpu" else 4096  # a GPU takes no longer over these
                 history = optimise(
                     network,
                     examples,
                     epochs,
                     self.device,
-                    batch,
                     weight_decay=recipe.weight_decay,
                     stop_early=stop_early,
                 )
