@@ -34,7 +34,7 @@ FEWEST_IN_A_ROUND = 200
 FEWEST_TO_RELEARN = 1000
 REGION_DRAWS = 10_000
 UNUSUAL_DATA = 6.0  # nats of doubt where the data are unlike the simulations, so that the network has had to guess
-BLUNT_SUMMARIES = 2.0  # and where the last round will learn sharper ones
+BLUNT_SUMMARIES = 1.0  # and where the last round will learn sharper ones
 MOVES = 8  # of each particle at each temperature, where a likelihood is sampled; more for many parameters
 
 
