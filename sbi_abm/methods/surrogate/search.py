@@ -32,7 +32,7 @@ from sbi_abm.simulation.task import Task, as_task
 BUDGET = 500
 ROUNDS = 3
 LARGEST_BATCH = 200
-EDGE = 0.1  # the share of the posterior beyond the region in which runs are spread evenly
+EDGE = 0.02  # the share of the posterior beyond the region in which runs are spread evenly
 PARTICLES = 300
 DRAWS = 600  # from each of the two posteriors
 MISSED = 1e-4  # a lowest distance this far into its tail is a misfit
