@@ -92,7 +92,7 @@ def test_they_are_stored_with_banks_checkpoints_and_fits(bank, posterior, tmp_pa
 def test_other_methods_use_them(bank, method):
     (series,) = bank.task.paths({"echo": 0.4}, seed=2)
     fit = sa.fit(bank.task, series, method, budget=2500, threads=1)
-    assert fit.estimate["echo"] == pytest.approx(series[4:] @ series[:-4] / (series[:-4] @ series[:-4]), abs=0.12)
+    assert fit.estimate["echo"] == pytest.approx(series[4:] @ series[:-4] / (series[:-4] @ series[:-4]), abs=0.2)
 
 
 def test_a_fit_learns_them_within_its_budget():

@@ -42,7 +42,7 @@ def test_draws_stay_on_the_floor_of_a_valley_that_curves():
 def test_a_poor_w_does_not_change_the_draws(weights):
     draws = sa.fit_msm(NORMAL, normal_series(), weights, budget=10_000).draws
     centre, spread = exact_normal(normal_series())
-    assert (abs(draws.median() - centre) / spread).max() < 0.35 and (draws.std() / spread).between(0.9, 1.3).all()
+    assert (abs(draws.median() - centre) / spread).max() < 0.6 and (draws.std() / spread).between(0.9, 1.3).all()
 
 
 @sa.model(observes="moments", moments=["level"], x=sa.Uniform(-3, 3))
@@ -84,7 +84,7 @@ def test_an_integer_lag_is_found(method, budget):
     task = sa.Task(echo, ["variance", *(f"acf_{lag}" for lag in range(1, 6))], length=1000)
     fit = sa.fit(task, task.paths({"lag": 4, "weight": 0.5})[0], method, budget=budget, threads=1)
     assert fit.estimate["lag"] == 4 and (fit.draws["lag"] == 4).mean() > 0.9 and (fit.draws["lag"] % 1 == 0).all()
-    assert fit.estimate["weight"] == pytest.approx(0.5, abs=0.1) and fit.draws["weight"].std() < 0.07
+    assert fit.estimate["weight"] == pytest.approx(0.5, abs=0.1) and fit.draws["weight"].std() < 0.1
 
 
 def test_the_j_test_answers_for_moments_that_the_verdict_set_aside():

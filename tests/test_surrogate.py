@@ -103,9 +103,11 @@ def test_the_emulated_bank_gives_the_posterior_again_with_the_emulators_doubt(di
     assert (widths / (3.29 * deviation)).between(0.7, 2.5).all()
 
 
-def test_a_miss_is_found_even_on_a_small_budget(diverging, series):
-    fit = sa.fit_surrogate(AR1, series * (-1) ** np.arange(len(series)), budget=150, threads=1)  # phi below zero
-    assert fit.verdict.status == "partial" and "acf_1" in fit.verdict.failed  # its scale is within reach
+@pytest.mark.parametrize("seed", [0, 4])  # under the second, every run from the prior has a positive acf_1
+def test_a_miss_is_found_even_on_a_small_budget(diverging, series, seed):
+    phi_below_zero = series * (-1) ** np.arange(len(series))
+    fit = sa.fit_surrogate(AR1, phi_below_zero, budget=150, seed=seed, threads=1)
+    assert fit.verdict.status in ("partial", "rejected") and "acf_1" in fit.verdict.failed
     assert any("misses the data" in note for note in fit.notes)
     assert not any("misses the data" in note for note in diverging.notes)
 

@@ -40,7 +40,12 @@ class Scaling:
 
     def about(self, moments: np.ndarray, widening: float) -> "Scaling":
         """A scaling that is zero at these moments, and linear for `widening` spreads around them."""
-        return Scaling(self.logged, _log_where(self.logged, moments), widening * self.spread)
+        # A moment with a sign may have been positive in every one of a few rows, and yet not be here.
+        unlogged = self.logged & (moments <= 0)
+        spread = self.spread.copy()
+        spread[unlogged] *= np.exp(self.median[unlogged])
+        logged = self.logged & ~unlogged
+        return Scaling(logged, _log_where(logged, moments), widening * spread)
 
     def inverse(self, features: np.ndarray) -> np.ndarray:
         moments = np.sinh(features) * self.spread + self.median

@@ -119,9 +119,8 @@ class Concluder:
             *raised,
         ]
         if (beyond_chance & (self.facts.dimensions > 0)).any():
-            verdict = replace(
-                verdict, status="rejected", cause=verdict.cause or self._wrong_units(observed, fitted) or SCALE
-            )
+            cause = self._wrong_units(observed, fitted) or (SCALE if stuck else "The closest fit misses its scale.")
+            verdict = replace(verdict, status="rejected", cause=verdict.cause or cause)
         elif verdict.status != "rejected" and any(finding.severity == "misfit" for finding in findings):
             verdict = replace(verdict, status="rejected" if self.strict else "partial")
         if described is not None and verdict.status != "rejected":

@@ -98,7 +98,7 @@ def _solve(problem: Problem, simulator: Simulator, rounds: int, members: int | N
         if paths and not to_come:
             bank = _relearnt(bank, np.concatenate(paths)[inside[-sum(map(len, paths)) :]], seed)
         posterior = train(bank, seed, members=None if to_come else members, masking=False)
-        log.append({"simulations": simulator.spent, "rows": len(bank), "prior_kept": min(region.share, 1.0)})
+        log.append({"simulations": simulator.spent, "rows": len(bank), "prior_kept": region.share})
         if to_come:
             draws = prior.to_normal(_draws(problem, posterior, problem.data, REGION_DRAWS), rng)
             region = region.around(partial(_log_ratio, problem, posterior), draws, rng, doubt)

@@ -58,7 +58,7 @@ class Region:
             np.quantile(ratios, 1 - LEAST_KEPT, method="lower"),
         )
         threshold -= doubt
-        region = Region(((log_ratio, float(threshold)), *self.cuts))
+        region = Region(((log_ratio, float(threshold)), *self.cuts), share=self.share)
         guide = np.concatenate([draws[:500], earlier[ratios >= threshold][:2500]])
         rough = region._pooled(guide, widening=2.0, rng=rng)
         return region._pooled(rough.sample(3000, rng), widening=1.5, rng=rng)
@@ -100,4 +100,5 @@ class Region:
         points = proposal.sample(POOL, rng)
         points = points[self.holds(points)]
         weights = np.exp(prior.log_density(points) - proposal.log_density(points))
-        return replace(self, points=points, weights=weights, share=float(weights.sum() / POOL))
+        share = min(float(weights.sum() / POOL), self.share)  # only the estimate's noise could make it grow
+        return replace(self, points=points, weights=weights, share=share)
