@@ -43,7 +43,7 @@ def posterior(bank):
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_finds_the_exact_posterior_of_two_series_and_an_input(method, frame):
     fit = sa.fit(ECONOMY, frame, method, budget=BUDGETS[method])
-    assert_is_posterior(fit.draws, *exact_economy(frame))
+    assert_is_posterior(fit.draws, *exact_economy(frame), method)
     assert fit.verdict.status in ("consistent", "unchecked")
 
 
