@@ -61,7 +61,7 @@ def badly_scaled(theta, state, shocks):
 @pytest.mark.parametrize("method", CLASSICAL)
 def test_priors_of_any_size_work_alike(method):
     fit = sa.fit(sa.Task(badly_scaled, NORMAL.moments), normal_series(), method, budget=BUDGETS[method])
-    assert_is_posterior(fit.draws * [1e4, 1e-4], *exact_normal(normal_series()))
+    assert_is_posterior(fit.draws * [1e4, 1e-4], *exact_normal(normal_series()), method)
 
 
 @sa.step_model(observes="levels", mu=sa.Uniform(-1, 1), sigma=sa.LogUniform(0.5, 2))
@@ -72,7 +72,7 @@ def fragile(theta, state, shocks):
 @pytest.mark.parametrize("method", ["npe", *CLASSICAL])
 def test_a_third_of_the_prior_may_diverge(method):
     fit = sa.fit(sa.Task(fragile, NORMAL.moments), normal_series(), method, budget=BUDGETS[method])
-    assert_is_posterior(fit.draws, *exact_normal(normal_series()))
+    assert_is_posterior(fit.draws, *exact_normal(normal_series()), method)
     (note,) = (note for note in fit.notes if "diverges" in note)
     assert float(note.split("%")[0]) == pytest.approx(33, abs=12) and "where mu < -0.3" in note
 
