@@ -19,7 +19,7 @@ MOST_ASSETS = 4  # on one time axis
 MOST_MARKS = 40  # beyond this, lines at the breaks would hide the estimates; the strip still has them all
 
 
-def parameters_of(table: pd.DataFrame) -> list[str]:
+def parameters_of(table: object) -> list[str]:
     """The parameters in a table from `fit_many`; none for anything else."""
     if not isinstance(table, pd.DataFrame) or not {"asset", "end", "verdict", "comparable"} <= set(table):
         return []
